@@ -1,0 +1,128 @@
+//! `keygen` and `key secret`.
+
+use std::path::{Path, PathBuf};
+
+use clap::{Args, ValueEnum, ValueHint};
+use sealane::{KeyFile, KeyKind, KeyUse, SecretKey};
+use zeroize::Zeroizing;
+
+use super::reader::new_passphrase;
+use crate::failure::{Context, Failure, Outcome};
+use crate::output;
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum EncryptionKind {
+    /// ML-KEM-768 + X25519, post-quantum: lane and files
+    Pq,
+    /// lane, jwe and files
+    X25519,
+    /// every profile but the card networks', and files
+    P256,
+    /// 3072 bits: jwe, the card networks and files
+    Rsa,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum SigningKind {
+    /// lane and files
+    Ed25519,
+    /// also jwe
+    P256,
+    /// 3072 bits; also jwe
+    Rsa,
+}
+
+/// The keys to make, the signing key first and no job twice.
+pub fn jobs(sign_with: Option<SigningKind>, kinds: &[EncryptionKind]) -> Vec<(KeyKind, KeyUse)> {
+    let signing = sign_with.map(|kind| match kind {
+        SigningKind::Ed25519 => KeyKind::Ed25519,
+        SigningKind::P256 => KeyKind::P256,
+        SigningKind::Rsa => KeyKind::Rsa,
+    });
+    let mut jobs: Vec<_> = signing.map(|kind| (kind, KeyUse::Sign)).into_iter().collect();
+    for kind in kinds {
+        let kind = match kind {
+            EncryptionKind::Pq => KeyKind::MlKem768X25519,
+            EncryptionKind::X25519 => KeyKind::X25519,
+            EncryptionKind::P256 => KeyKind::P256,
+            EncryptionKind::Rsa => KeyKind::Rsa,
+        };
+        if !jobs.contains(&(kind, KeyUse::Encrypt)) {
+            jobs.push((kind, KeyUse::Encrypt));
+        }
+    }
+    jobs
+}
+
+pub fn generate(jobs: &[(KeyKind, KeyUse)]) -> Outcome<KeyFile> {
+    jobs.iter().map(|(kind, usage)| SecretKey::generate(*kind, *usage).or_failed("cannot make a key")).collect()
+}
+
+/// `alice` and `alice.key` both give `alice.<extension>`; `api.example` keeps its dot.
+fn named(name: &Path, extension: &str) -> Outcome<PathBuf> {
+    if name.file_name().is_none() || name.to_string_lossy().ends_with('/') {
+        return Err(Failure::usage(format!("{} is a folder; give a name such as keys/alice", name.display())));
+    }
+    let has_ours = name.extension().is_some_and(|given| ["key", "pub", "secret"].iter().any(|ours| given == *ours));
+    Ok(if has_ours { name.with_extension(extension) } else { name.with_added_extension(extension) })
+}
+
+#[derive(Args)]
+pub struct Keygen {
+    /// Writes NAME.key, which you keep, and NAME.pub, which you hand out
+    name: PathBuf,
+
+    /// A kind of encryption key; repeat it for several, the preferred one first
+    #[arg(long, value_enum, value_delimiter = ',', default_value = "pq")]
+    kind: Vec<EncryptionKind>,
+
+    /// The kind of signing key
+    #[arg(long, value_enum, value_name = "KIND", default_value = "ed25519")]
+    sign_with: SigningKind,
+
+    /// Ask for a passphrase, and lock NAME.key with it
+    #[arg(long)]
+    lock: bool,
+
+    /// Lock NAME.key with the first line of this file
+    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
+    passphrase_file: Option<PathBuf>,
+}
+
+impl Keygen {
+    pub fn run(self) -> Outcome {
+        let (private, public) = (named(&self.name, "key")?, named(&self.name, "pub")?);
+        if let Some(taken) = [&private, &public].into_iter().find(|path| path.symlink_metadata().is_ok()) {
+            return Err(output::already_exists(taken));
+        }
+        let lock = self.lock || self.passphrase_file.is_some();
+        let passphrase = lock.then(|| new_passphrase(self.passphrase_file.as_deref())).transpose()?;
+        let keys = generate(&jobs(Some(self.sign_with), &self.kind))?;
+        output::create(&private, keys.to_private_jwks(passphrase.as_deref().map(String::as_str)), output::PRIVATE)?;
+        output::create(&public, keys.to_public_jwks(), output::PUBLIC)?;
+        eprintln!(
+            "Wrote {} (keep it private) and {} (give it to the other side).",
+            private.display(),
+            public.display()
+        );
+        Ok(())
+    }
+}
+
+#[derive(Args)]
+pub struct Secret {
+    /// Writes NAME.secret; NAME is what the gateway will call this peer. Without it, the secret goes to stdout
+    name: Option<PathBuf>,
+}
+
+impl Secret {
+    pub fn run(self) -> Outcome {
+        let mut line = Zeroizing::new([b'\n'; 65]);
+        hex::encode_to_slice(Zeroizing::new(sealane::internal::random::<32>()), &mut line[..64]).expect("it fits");
+        let Some(name) = &self.name else { return output::to_stdout(&line) };
+        let path = named(name, "secret")?;
+        output::create(&path, &line, output::PRIVATE)?;
+        eprintln!("Wrote {}. The sender keeps it, and a copy goes into the gateway's peers folder.", path.display());
+        Ok(())
+    }
+}

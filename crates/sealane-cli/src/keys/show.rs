@@ -1,0 +1,78 @@
+//! `key show`.
+
+use std::fmt::Write;
+use std::path::PathBuf;
+
+use clap::Args;
+use sealane::{KeyEntry, KeyFile, KeyUse, PublicKey};
+
+use super::reader::KeyReader;
+use crate::failure::Outcome;
+use crate::output;
+
+#[derive(Args)]
+pub struct Show {
+    /// Any key file, or env:NAME
+    #[arg(value_name = "KEY")]
+    key: PathBuf,
+
+    /// Print JSON, for scripts
+    #[arg(long)]
+    json: bool,
+
+    #[command(flatten)]
+    reader: KeyReader,
+}
+
+impl Show {
+    pub fn run(self) -> Outcome {
+        let reader = &self.reader;
+        let file =
+            if reader.passphrase_file.is_some() { reader.unlocked(&self.key) } else { reader.visible(&self.key) }?;
+        for reason in file.skipped() {
+            eprintln!("sealane: {}: one key is passed over: {reason}", self.key.display());
+        }
+        output::to_stdout(if self.json { as_json(&file) } else { as_table(&file) })
+    }
+}
+
+fn usage(key: &PublicKey) -> &'static str {
+    match (key.is_for(KeyUse::Sign), key.is_for(KeyUse::Encrypt)) {
+        (true, true) => "sig+enc",
+        (true, false) => "sig",
+        (false, _) => "enc",
+    }
+}
+
+fn part(file: &KeyFile, entry: &KeyEntry) -> &'static str {
+    match entry.secret() {
+        Some(_) => "private",
+        None if file.is_locked() => "locked",
+        None => "public",
+    }
+}
+
+pub fn as_table(file: &KeyFile) -> String {
+    let mut table = format!("{:43}  {:17}  {:7}  PART\n", "ID", "TYPE", "USE");
+    for entry in file.entries() {
+        let key = entry.public();
+        let kind = key.rsa_bits().map_or(key.kind().to_string(), |bits| format!("RSA-{bits}"));
+        let certificate = if key.certificate().is_some() { ", certificate" } else { "" };
+        let _ = writeln!(table, "{}  {kind:17}  {:7}  {}{certificate}", key.id(), usage(key), part(file, entry));
+    }
+    table
+}
+
+fn as_json(file: &KeyFile) -> String {
+    let describe = |entry: &KeyEntry| {
+        let key = entry.public();
+        serde_json::json!({
+            "id": key.id().to_string(),
+            "type": key.kind().to_string(),
+            "use": usage(key),
+            "part": part(file, entry),
+            "certificate": key.certificate().is_some(),
+        })
+    };
+    format!("{:#}\n", serde_json::json!({ "keys": file.entries().map(describe).collect::<Vec<_>>() }))
+}

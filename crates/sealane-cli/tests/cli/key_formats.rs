@@ -1,0 +1,148 @@
+//! The key loader, against what OpenSSL writes and what happens to it afterwards.
+
+use sealane::internal::base64;
+
+use crate::support::Sandbox;
+
+fn ids(sandbox: &Sandbox, arguments: &str) -> Vec<String> {
+    sandbox.ok(&format!("sealane key show {arguments}")).lines().skip(1).map(|line| line[..43].to_owned()).collect()
+}
+
+#[test]
+fn every_form_that_openssl_writes_is_the_same_key() {
+    let sandbox = Sandbox::new();
+    sandbox.write("pass", "s3cret é\r\n");
+    let locked = "-passout 'pass:s3cret é'";
+    for (algorithm, extra_forms) in [
+        ("RSA", vec!["rsa -in k -RSAPublicKey_out", "rsa -in k -RSAPublicKey_out -outform DER"]),
+        ("EC -pkeyopt ec_paramgen_curve:P-256", vec!["ec -in k -pubout -conv_form compressed", "ec -in k -no_public"]),
+        ("EC -pkeyopt ec_paramgen_curve:P-384", vec![]),
+        ("ED25519", vec![]),
+        ("X25519", vec![]),
+    ] {
+        sandbox.ok(&format!("openssl genpkey -algorithm {algorithm} -out k"));
+        let expected = ids(&sandbox, "k");
+        assert_eq!(expected.len(), 1);
+        let mut forms: Vec<String> = extra_forms.iter().map(|form| form.to_string()).collect();
+        forms.extend(
+            ["-outform DER", "-text", "-pubout", "-pubout -outform DER"].map(|form| format!("pkey -in k {form}")),
+        );
+        forms.extend(
+            ["", "-outform DER", "-scrypt", "-v2 des3", "-v2 aes128 -v2prf hmacWithSHA1", "-v1 PBE-SHA1-3DES"]
+                .map(|form| format!("pkcs8 -topk8 -in k {form} {locked}")),
+        );
+        if !algorithm.contains("25519") {
+            forms.extend(
+                ["", "-aes128", "-aes256", "-des3"].map(|form| format!("pkey -in k -traditional {form} {locked}")),
+            );
+        }
+        if algorithm != "X25519" {
+            sandbox.ok("openssl req -x509 -key k -subj /CN=peer -out c");
+            forms.extend(
+                ["", "-outform DER", "-text", "-trustout -addtrust clientAuth"]
+                    .map(|form| format!("x509 -in c {form}")),
+            );
+            forms.push("crl2pkcs7 -nocrl -certfile c".into());
+            for form in [locked, &format!("-legacy {locked}"), "-passout pass:", "-nocerts -passout pass:"] {
+                forms.push(format!("pkcs12 -export -inkey k -in c {form}"));
+            }
+        }
+        for form in forms {
+            sandbox.ok(&format!("openssl {form} -out variant"));
+            assert_eq!(ids(&sandbox, "variant --passphrase-file pass"), expected, "{algorithm}: openssl {form}");
+        }
+    }
+}
+
+#[test]
+fn text_survives_editors_windows_and_environment_variables() {
+    let sandbox = Sandbox::new();
+    sandbox.ok("sealane keygen own && openssl ecparam -genkey -name prime256v1 -out ec.pem");
+    for name in ["own.key", "own.pub", "ec.pem"] {
+        let (text, expected) = (sandbox.text(name), ids(&sandbox, name));
+        let utf16 = |bom: &[u8], unit: fn(u16) -> [u8; 2]| {
+            [bom, &text.encode_utf16().flat_map(unit).collect::<Vec<_>>()].concat()
+        };
+        let variants: Vec<(&str, Vec<u8>)> = vec![
+            ("CRLF", text.replace('\n', "\r\n").into()),
+            ("CR", text.replace('\n', "\r").into()),
+            ("BOM", format!("\u{feff}{text}").into()),
+            ("UTF-16LE", utf16(&[0xff, 0xfe], u16::to_le_bytes)),
+            ("UTF-16BE", utf16(&[0xfe, 0xff], u16::to_be_bytes)),
+            ("UTF-16LE with no BOM", utf16(&[], u16::to_le_bytes)),
+            ("indented", format!("\n\n  {}", text.replace('\n', " \n\t  ")).into()),
+            ("spaces for newlines", text.replace('\n', " ").into()),
+            ("no newlines", text.replace('\n', "").into()),
+            ("no-break spaces", text.replace('\n', "\n\u{a0}").into()),
+            ("escaped newlines", text.replace('\n', "\\n").into()),
+            ("a JSON string", serde_json::to_vec(&text).unwrap()),
+            ("an assignment", format!("export MY_KEY='{text}'\n").into()),
+            ("base64", base64::encode(&text).into()),
+            ("base64 in an assignment", format!("KEY={}\r\n", base64::encode(&text)).into()),
+            ("DOS end of file", format!("{text}\x1a").into()),
+        ];
+        for (change, bytes) in variants {
+            sandbox.write("variant", bytes);
+            assert_eq!(ids(&sandbox, "variant"), expected, "{name}, {change}");
+        }
+        assert!(sandbox.ok(&format!("K=$(cat {name}) sealane key show env:K")).contains(&expected[0]));
+    }
+}
+
+#[test]
+fn a_bundle_is_its_end_certificate_in_any_order() {
+    let sandbox = Sandbox::new();
+    sandbox.ok("openssl req -x509 -newkey ed25519 -nodes -keyout ca.key -subj /CN=ca -out ca.pem
+        openssl req -x509 -newkey ed25519 -nodes -keyout other.key -subj /CN=other -out other.pem
+        openssl req -newkey ed25519 -nodes -keyout leaf.key -subj /CN=leaf | openssl x509 -req -CA ca.pem -CAkey ca.key -out leaf.pem
+        openssl pkcs12 -export -inkey leaf.key -in leaf.pem -certfile ca.pem -passout pass: -out leaf.p12");
+    let leaf = ids(&sandbox, "leaf.key");
+    for files in ["leaf.pem ca.pem", "ca.pem leaf.pem", "other.pem leaf.pem", "ca.pem leaf.key leaf.pem", "leaf.p12"] {
+        assert_eq!(ids(&sandbox, &format!("<(cat {files})")), leaf, "{files}");
+    }
+    sandbox.fails("sealane key show <(cat ca.pem other.pem)", 2, "only CA certificates");
+}
+
+#[test]
+fn anything_else_is_named() {
+    let sandbox = Sandbox::new();
+    sandbox.ok("sealane keygen own && openssl genpkey -algorithm ed25519 -out k");
+    for (make, message) in [
+        ("true", "it is empty; expected a JWK"),
+        ("echo hello there", "text with no key in it"),
+        ("echo ssh-ed25519 AAAAC3Nz me", "an SSH public key"),
+        ("echo '<html>'", "a web page"),
+        ("sealane key secret", "perhaps a shared secret"),
+        ("head -c 2000000 /dev/zero", "over 1 MiB"),
+        ("head -c 200 own.key", "JSON is cut short"),
+        ("head -n 2 k", "no END line"),
+        ("echo '{\"name\": 1}'", "not a JWK"),
+        ("echo '{\"kty\": \"oct\", \"k\": \"AA\"}'", "a symmetric JWK"),
+        ("sed 's/\"sealane\": 1/\"sealane\": 2/' own.key", "version 2; upgrade"),
+        ("openssl req -new -key k -subj /CN=x", "a certificate request"),
+        ("openssl genrsa 1024", "1024 bits"),
+        ("openssl ecparam -genkey -name secp256k1", "secp256k1"),
+        ("openssl genpkey -algorithm ed448", "Ed448"),
+    ] {
+        sandbox.fails(&format!("{make} > bad; sealane key show bad"), 2, message);
+    }
+    sandbox.fails("sealane key show absent.key", 2, "cannot read absent.key");
+    sandbox.ok("openssl pkcs8 -topk8 -in k -passout pass:right -out locked; echo wrong > pass");
+    sandbox.fails("setsid -w sealane key show locked", 2, "give --passphrase-file");
+    sandbox.fails("sealane key show locked --passphrase-file pass", 1, "passphrase is wrong");
+}
+
+#[test]
+fn errors_never_repeat_a_private_key() {
+    let sandbox = Sandbox::new();
+    sandbox.ok("sealane keygen a && sealane keygen b");
+    let [mut a, b] =
+        ["a.key", "b.key"].map(|name| serde_json::from_slice::<serde_json::Value>(&sandbox.read(name)).unwrap());
+    let secret = b["keys"][0]["d"].as_str().unwrap();
+    a["keys"][0]["d"] = secret.into();
+    sandbox.write("mixed", a.to_string());
+    sandbox.write("misplaced", format!("{{\"keys\": \"{secret}\"}}"));
+    for (arguments, message) in [("mixed", "do not match"), ("misplaced", "line 1"), ("\"$(cat b.key)\"", "env:NAME")] {
+        assert!(!sandbox.fails(&format!("sealane key show {arguments}"), 2, message).contains(secret));
+    }
+}

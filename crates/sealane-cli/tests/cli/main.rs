@@ -1,0 +1,5 @@
+//! Tests of the real binary. They form one program, which is linked once.
+
+mod key_commands;
+mod key_formats;
+mod support;

@@ -1,0 +1,69 @@
+//! What the tests of the real binary share.
+
+use std::fs;
+use std::path::PathBuf;
+use std::process::{Command, Output, Stdio};
+
+use tempfile::TempDir;
+
+/// An empty folder in which commands run, with their state kept inside it.
+pub struct Sandbox(TempDir);
+
+impl Sandbox {
+    pub fn new() -> Self {
+        Self(TempDir::new().unwrap())
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    pub fn write(&self, name: &str, content: impl AsRef<[u8]>) {
+        fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
+        fs::write(self.path(name), content).unwrap();
+    }
+
+    pub fn read(&self, name: &str) -> Vec<u8> {
+        fs::read(self.path(name)).unwrap_or_else(|error| panic!("{name}: {error}"))
+    }
+
+    pub fn text(&self, name: &str) -> String {
+        String::from_utf8_lossy(&self.read(name)).into_owned()
+    }
+
+    /// A shell line, with the built `sealane` first on the path.
+    pub fn command(&self, line: &str) -> Command {
+        let binaries = PathBuf::from(env!("CARGO_BIN_EXE_sealane")).parent().unwrap().to_owned();
+        let mut command = Command::new("bash");
+        command
+            .args(["-o", "pipefail", "-c", line])
+            .current_dir(self.0.path())
+            .env("PATH", format!("{}:{}:/usr/sbin", binaries.display(), std::env::var("PATH").unwrap()))
+            .env("XDG_STATE_HOME", self.path("state"))
+            .env("NO_PROXY", "*")
+            .stdin(Stdio::null());
+        command
+    }
+
+    pub fn run(&self, line: &str) -> Output {
+        self.command(line).output().unwrap()
+    }
+
+    /// Runs a line that must succeed, and returns its stdout.
+    #[track_caller]
+    pub fn ok(&self, line: &str) -> String {
+        let output = self.run(line);
+        assert!(output.status.success(), "`{line}`: {}\n{}", output.status, String::from_utf8_lossy(&output.stderr));
+        String::from_utf8_lossy(&output.stdout).into_owned()
+    }
+
+    /// Runs a line that must exit with `code` and say `message` on stderr, and returns its stderr.
+    #[track_caller]
+    pub fn fails(&self, line: &str, code: i32, message: &str) -> String {
+        let output = self.run(line);
+        let stderr = String::from_utf8_lossy(&output.stderr).into_owned();
+        assert_eq!(output.status.code(), Some(code), "`{line}`: {stderr}");
+        assert!(stderr.contains(message), "`{line}` should say {message:?}, but said: {stderr}");
+        stderr
+    }
+}

@@ -1,0 +1,89 @@
+//! HPKE (RFC 9180) in base mode with HKDF-SHA256 and AES-256-GCM, used for its exporter alone.
+
+use hpke::aead::{AeadCtxS, AesGcm256};
+use hpke::kdf::HkdfSha256;
+use hpke::kem::{DhP256HkdfSha256, X25519HkdfSha256, XWing};
+use hpke::{Deserializable, Kem, OpModeR, OpModeS, Serializable};
+use zeroize::Zeroizing;
+
+use crate::KeyKind;
+
+type Secret = Zeroizing<[u8; 32]>;
+
+/// The sender's side of one encapsulation.
+pub struct Encapsulation {
+    /// What the recipient needs to arrive at the same secrets.
+    pub enc: Vec<u8>,
+    export: Box<dyn Fn(&[u8]) -> Secret + Send + Sync>,
+}
+
+impl Encapsulation {
+    pub(crate) fn new(kind: KeyKind, public: &[u8], info: &[u8]) -> Option<Self> {
+        match kind {
+            KeyKind::MlKem768X25519 => Self::with::<XWing>(public, info),
+            KeyKind::X25519 => Self::with::<X25519HkdfSha256>(public, info),
+            KeyKind::P256 => Self::with::<DhP256HkdfSha256>(public, info),
+            _ => None,
+        }
+    }
+
+    fn with<K: Kem + 'static>(public: &[u8], info: &[u8]) -> Option<Self>
+    where
+        AeadCtxS<AesGcm256, HkdfSha256, K>: Send + Sync,
+    {
+        let public = K::PublicKey::from_bytes(public).ok()?;
+        let (enc, context) = hpke::setup_sender::<AesGcm256, HkdfSha256, K>(&OpModeS::Base, &public, info).ok()?;
+        let export = Box::new(move |label: &[u8]| {
+            let mut secret = Secret::default();
+            context.export(label, &mut *secret).expect("32 bytes are within the exporter's limit");
+            secret
+        });
+        Some(Self { enc: enc.to_bytes().to_vec(), export })
+    }
+
+    /// HPKE's `Export(context, 32)`.
+    pub fn export(&self, context: &[u8]) -> Secret {
+        (self.export)(context)
+    }
+}
+
+/// A private key, parsed once. The `hpke` crate wipes each of these when dropped.
+pub(crate) enum Decapsulator {
+    Hybrid(Box<<XWing as Kem>::PrivateKey>),
+    X25519(<X25519HkdfSha256 as Kem>::PrivateKey),
+    P256(<DhP256HkdfSha256 as Kem>::PrivateKey),
+}
+
+impl Decapsulator {
+    pub(crate) fn new(kind: KeyKind, private: &[u8]) -> Option<Self> {
+        match kind {
+            KeyKind::MlKem768X25519 => Deserializable::from_bytes(private).ok().map(|key| Self::Hybrid(Box::new(key))),
+            KeyKind::X25519 => Deserializable::from_bytes(private).ok().map(Self::X25519),
+            KeyKind::P256 => Deserializable::from_bytes(private).ok().map(Self::P256),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn export(&self, enc: &[u8], info: &[u8], context: &[u8]) -> Option<Secret> {
+        fn with<K: Kem>(key: &K::PrivateKey, enc: &[u8], info: &[u8], context: &[u8]) -> Option<Secret> {
+            let enc = K::EncappedKey::from_bytes(enc).ok()?;
+            let receiver = hpke::setup_receiver::<AesGcm256, HkdfSha256, K>(&OpModeR::Base, key, &enc, info).ok()?;
+            let mut secret = Secret::default();
+            receiver.export(context, &mut *secret).ok()?;
+            Some(secret)
+        }
+        match self {
+            Self::Hybrid(key) => with::<XWing>(key, enc, info, context),
+            Self::X25519(key) => with::<X25519HkdfSha256>(key, enc, info, context),
+            Self::P256(key) => with::<DhP256HkdfSha256>(key, enc, info, context),
+        }
+    }
+}
+
+pub(crate) fn hybrid_public_key(seed: &[u8]) -> Option<Vec<u8>> {
+    Some(XWing::sk_to_pk(&Deserializable::from_bytes(seed).ok()?).to_bytes().to_vec())
+}
+
+pub(crate) fn is_hybrid_public_key(bytes: &[u8]) -> bool {
+    <XWing as Kem>::PublicKey::from_bytes(bytes).is_ok()
+}

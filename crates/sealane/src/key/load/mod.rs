@@ -1,0 +1,136 @@
+//! Finds out what a key file is, and gathers its keys.
+
+mod binary;
+mod certificate;
+mod encrypted;
+mod json;
+mod pem;
+pub(super) mod text;
+
+use zeroize::Zeroizing;
+
+use super::{KeyEntry, KeyError, KeyFile};
+use crate::crypto::base64;
+
+const EXPECTED: &str = "expected a JWK, a JWK Set, PEM, DER or PKCS#12";
+/// How many layers of base64 or quoting are taken off.
+const MAX_WRAPPINGS: usize = 3;
+
+/// What a file has yielded so far.
+struct Loader<'a> {
+    passphrase: Option<&'a str>,
+    file: KeyFile,
+}
+
+pub(super) fn load(bytes: &[u8], passphrase: Option<&str>) -> Result<KeyFile, KeyError> {
+    if bytes.len() > KeyFile::MAX_SIZE {
+        return Err(KeyError::invalid(format!("it is over 1 MiB, too large for a key file; {EXPECTED}")));
+    }
+    let mut loader = Loader { passphrase, file: KeyFile::default() };
+    loader.read(bytes, MAX_WRAPPINGS)?;
+    loader.finish()
+}
+
+impl Loader<'_> {
+    fn read(&mut self, bytes: &[u8], wrappings: usize) -> Result<(), KeyError> {
+        if let Some(der) = binary::leading_sequence(bytes) {
+            return self.read_der(der);
+        }
+        let decoded = text::decode_text(bytes);
+        let text = text::trim(&decoded);
+        if text.starts_with(['{', '[']) {
+            return self.read_json(text);
+        }
+        if text.contains("-----BEGIN") {
+            return self.read_pem(text);
+        }
+        if let Some(what) = recognise(bytes, text) {
+            return Err(KeyError::invalid(format!("it is {what}; {EXPECTED}")));
+        }
+        if wrappings > 0 {
+            if let Some(inner) = text::unwrap_shell_value(text) {
+                return self.read(inner.as_bytes(), wrappings - 1);
+            }
+            let inner = base64::decode_lenient(text).map(Zeroizing::new);
+            if let Some(inner) = inner.filter(|inner| looks_like_keys(inner)) {
+                return self.read(&inner, wrappings - 1);
+            }
+        }
+        Err(KeyError::invalid(format!("it is {}; {EXPECTED}", describe(bytes, text))))
+    }
+
+    /// Takes a key, or notes that it is of a type that Sealane does not use. A damaged key fails the whole file.
+    fn add(&mut self, parsed: Result<impl Into<KeyEntry>, KeyError>) -> Result<(), KeyError> {
+        let entry: KeyEntry = match parsed {
+            Ok(entry) => entry.into(),
+            Err(KeyError::Unsupported(reason)) => {
+                self.file.skipped.push(reason);
+                return Ok(());
+            }
+            Err(error) => return Err(error),
+        };
+        match self.file.entries.iter_mut().find(|known| known.public.id() == entry.public.id()) {
+            Some(known) => {
+                let same_use = known.public.declared_use() == entry.public.declared_use();
+                known.secret = known.secret.take().or(entry.secret);
+                known.update_public(|key| if same_use { key } else { key.with_any_use() });
+            }
+            None => self.file.entries.push(entry),
+        }
+        Ok(())
+    }
+
+    fn finish(mut self) -> Result<KeyFile, KeyError> {
+        self.take_keys_from_certificates()?;
+        if !self.file.entries.is_empty() {
+            return Ok(self.file);
+        }
+        Err(match self.file.skipped.into_iter().next() {
+            _ if self.file.still_locked => KeyError::Locked,
+            Some(reason) => KeyError::Unsupported(reason),
+            None => KeyError::invalid("it holds no key or certificate"),
+        })
+    }
+}
+
+fn looks_like_keys(bytes: &[u8]) -> bool {
+    let text = text::decode_text(bytes);
+    binary::leading_sequence(bytes).is_some() || text::trim(&text).starts_with("{") || text.contains("-----BEGIN")
+}
+
+/// Things that people mistake for a usable key.
+fn recognise(bytes: &[u8], text: &str) -> Option<&'static str> {
+    let starts = |prefixes: &[&str]| prefixes.iter().any(|prefix| text.starts_with(prefix));
+    Some(match bytes {
+        _ if text.is_empty() => "empty",
+        [0xfe, 0xed, 0xfe, 0xed, ..] | [0xce, 0xce, 0xce, 0xce, ..] => {
+            "a Java key store (convert it with `keytool -importkeystore -deststoretype pkcs12`)"
+        }
+        [b'P', b'K', 3, 4, ..] => "a zip archive (unpack it first)",
+        [0x1f, 0x8b, ..] => "a gzip archive (unpack it first)",
+        _ if starts(&["ssh-", "ecdsa-sha2-", "---- BEGIN SSH2"]) => {
+            "an SSH public key (convert it with `ssh-keygen -e -m PKCS8`)"
+        }
+        _ if starts(&["PuTTY-User-Key-File"]) => "a PuTTY key",
+        _ if starts(&["age1"]) || text.contains("AGE-SECRET-KEY-") => "an age key",
+        _ if starts(&["<"]) => "HTML or XML, perhaps a web page saved in place of the key",
+        _ if text.contains("-----END") => "the end of a PEM block whose BEGIN line is missing",
+        _ => return None,
+    })
+}
+
+fn describe(bytes: &[u8], text: &str) -> &'static str {
+    match bytes {
+        [0x30, 0x80..=0x84, ..] => "DER that is damaged or cut short",
+        [0xff, 0xfe, 0x30, 0, ..] | [0x30, 0xef, 0xbf, 0xbd, ..] | [0xef, 0xbb, 0xbf, 0x30, ..] if !text.is_ascii() => {
+            "a binary key that was saved as text, which destroys it (copy the original again)"
+        }
+        _ if text.chars().any(|c| c == char::REPLACEMENT_CHARACTER || (c.is_control() && !c.is_whitespace())) => {
+            "binary data of an unknown kind"
+        }
+        _ if text.len() >= 32 && base64::decode_lenient(text).is_some() => {
+            "hex or base64 with no key structure, perhaps a shared secret or a raw key"
+        }
+        _ => "text with no key in it",
+    }
+}

@@ -1,0 +1,59 @@
+//! Keys, identities, and the one loader for key files.
+
+mod asn1;
+mod file;
+mod id;
+mod identity;
+pub(crate) mod jwk;
+mod load;
+mod lock;
+mod private;
+mod public;
+mod secret;
+
+pub use file::{KeyEntry, KeyFile};
+pub use id::KeyId;
+pub use identity::{Identity, PublicIdentity};
+pub use load::text::decode_text;
+pub use private::{PrivateKey, RsaPadding};
+pub use public::{KeyKind, KeyUse, PublicKey};
+pub use secret::SecretKey;
+
+/// Why a key could not be loaded or used. No message holds key material.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum KeyError {
+    /// The file needs a passphrase, and none was given.
+    #[error("it is locked with a passphrase")]
+    Locked,
+    /// The passphrase does not open the file.
+    #[error("the passphrase is wrong, or the file is damaged")]
+    WrongPassphrase,
+    /// The input is damaged, or is not a key.
+    #[error("{0}")]
+    Invalid(String),
+    /// The input is a key of a type or size that Sealane does not use.
+    #[error("{0}")]
+    Unsupported(String),
+    /// There is no key that can do the job.
+    #[error("{0}")]
+    Unfit(String),
+    /// The operation failed on its input. This says no more on purpose.
+    #[error("the key operation failed")]
+    Failed,
+    /// The key is held elsewhere, and that place did not answer.
+    #[error("{0}")]
+    Unavailable(String),
+}
+
+impl KeyError {
+    fn invalid(message: impl Into<String>) -> Self {
+        Self::Invalid(message.into())
+    }
+
+    fn unsupported_type(what: &str) -> Self {
+        Self::Unsupported(format!(
+            "it is {what}; Sealane uses Ed25519, X25519, P-256, P-384, RSA and ML-KEM-768+X25519 keys"
+        ))
+    }
+}

@@ -1,0 +1,211 @@
+use std::fmt;
+use std::sync::Arc;
+
+use zeroize::Zeroizing;
+
+use super::{KeyError, KeyId, RsaPadding, asn1, jwk};
+use crate::crypto::hpke::{self, Encapsulation};
+use crate::crypto::public_key::{self, Agreer, Verifier};
+
+/// A key's algorithm.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum KeyKind {
+    /// The post-quantum hybrid KEM, for encryption.
+    MlKem768X25519,
+    /// For encryption.
+    X25519,
+    /// For signatures.
+    Ed25519,
+    /// For both.
+    P256,
+    /// For JWE encryption only.
+    P384,
+    /// For both; 2048 to 8192 bits.
+    Rsa,
+}
+
+impl KeyKind {
+    fn can(self, usage: KeyUse) -> bool {
+        match usage {
+            KeyUse::Sign => matches!(self, Self::Ed25519 | Self::P256 | Self::Rsa),
+            KeyUse::Encrypt => self != Self::Ed25519,
+        }
+    }
+}
+
+impl fmt::Display for KeyKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::MlKem768X25519 => "ML-KEM-768+X25519",
+            Self::X25519 => "X25519",
+            Self::Ed25519 => "Ed25519",
+            Self::P256 => "P-256",
+            Self::P384 => "P-384",
+            Self::Rsa => "RSA",
+        })
+    }
+}
+
+/// A key's job: a JWK's `use`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum KeyUse {
+    /// `sig`
+    Sign,
+    /// `enc`
+    Encrypt,
+}
+
+/// A validated public key. Cloning is cheap.
+#[derive(Clone)]
+pub struct PublicKey {
+    material: Arc<Material>,
+    usage: Option<KeyUse>,
+    certificate: Option<Arc<[u8]>>,
+}
+
+struct Material {
+    kind: KeyKind,
+    /// What a SubjectPublicKeyInfo's bit string holds; points are uncompressed.
+    bytes: Vec<u8>,
+    id: KeyId,
+    verifier: Option<Verifier>,
+}
+
+impl PublicKey {
+    pub(crate) fn new(kind: KeyKind, bytes: &[u8], usage: Option<KeyUse>) -> Result<Self, KeyError> {
+        let invalid = || KeyError::invalid(format!("its {kind} public key is not valid"));
+        let bytes = match kind {
+            KeyKind::MlKem768X25519 => hpke::is_hybrid_public_key(bytes).then(|| bytes.to_vec()),
+            KeyKind::X25519 | KeyKind::Ed25519 => (bytes.len() == 32).then(|| bytes.to_vec()),
+            KeyKind::P256 | KeyKind::P384 => public_key::uncompressed_point(kind, bytes),
+            KeyKind::Rsa => match asn1::integers(bytes).as_deref() {
+                Some([modulus, exponent]) => Some(rsa_public_key(modulus, exponent)?),
+                _ => None,
+            },
+        }
+        .ok_or_else(invalid)?;
+        let verifier = kind.can(KeyUse::Sign).then(|| Verifier::new(kind, &bytes).ok_or_else(invalid)).transpose()?;
+        match usage {
+            Some(KeyUse::Sign) if kind == KeyKind::P384 => {
+                return Err(KeyError::Unsupported("it is a P-384 signing key; P-384 serves encryption only".into()));
+            }
+            Some(usage) if !kind.can(usage) => {
+                return Err(KeyError::invalid(format!("its {kind} key has a `use` that such a key cannot serve")));
+            }
+            _ => {}
+        }
+        let id = jwk::thumbprint(kind, &bytes);
+        Ok(Self { material: Arc::new(Material { kind, bytes, id, verifier }), usage, certificate: None })
+    }
+
+    /// The key's algorithm.
+    pub fn kind(&self) -> KeyKind {
+        self.material.kind
+    }
+
+    /// The key's RFC 7638 thumbprint.
+    pub fn id(&self) -> KeyId {
+        self.material.id
+    }
+
+    /// Whether both the key's type and its `use`, if it has one, allow the job.
+    pub fn is_for(&self, usage: KeyUse) -> bool {
+        self.kind().can(usage) && self.usage.is_none_or(|declared| declared == usage)
+    }
+
+    pub(crate) fn declared_use(&self) -> Option<KeyUse> {
+        self.usage
+    }
+
+    pub(super) fn with_any_use(self) -> Self {
+        Self { usage: None, ..self }
+    }
+
+    pub(super) fn with_certificate(self, der: &[u8]) -> Self {
+        Self { certificate: Some(der.into()), ..self }
+    }
+
+    pub(crate) fn bytes(&self) -> &[u8] {
+        &self.material.bytes
+    }
+
+    /// The JWS algorithm that this key signs with. The type decides it, never a message's header.
+    pub(crate) fn jws_algorithm(&self) -> Option<&'static str> {
+        match self.kind() {
+            KeyKind::Ed25519 => Some("EdDSA"),
+            KeyKind::P256 => Some("ES256"),
+            KeyKind::Rsa => Some("PS256"),
+            _ => None,
+        }
+    }
+
+    /// Checks what [`PrivateKey::sign`](super::PrivateKey::sign) made.
+    pub(crate) fn verify(&self, message: &[u8], signature: &[u8]) -> bool {
+        self.is_for(KeyUse::Sign) && self.material.verifier.as_ref().is_some_and(|key| key.verify(message, signature))
+    }
+
+    /// Whether HPKE can encrypt to this key.
+    pub(crate) fn is_kem(&self) -> bool {
+        self.is_for(KeyUse::Encrypt) && matches!(self.kind(), KeyKind::MlKem768X25519 | KeyKind::X25519 | KeyKind::P256)
+    }
+
+    pub(crate) fn encapsulate(&self, info: &[u8]) -> Result<Encapsulation, KeyError> {
+        Encapsulation::new(self.kind(), self.bytes(), info).ok_or_else(|| self.cannot_encrypt())
+    }
+
+    fn cannot_encrypt(&self) -> KeyError {
+        KeyError::Unfit(format!("the {} key {} cannot be encrypted to in this way", self.kind(), self.id()))
+    }
+}
+
+/// For Sealane's own crates; no compatibility promise.
+#[doc(hidden)]
+impl PublicKey {
+    pub fn from_spki(der: &[u8]) -> Result<Self, KeyError> {
+        asn1::parse_spki(der)
+    }
+
+    pub fn to_spki(&self) -> Vec<u8> {
+        asn1::encode_spki(self.kind(), self.bytes())
+    }
+
+    /// The certificate that the key came with, as DER. Nothing about it has been verified.
+    pub fn certificate(&self) -> Option<&[u8]> {
+        self.certificate.as_deref()
+    }
+
+    pub fn rsa_bits(&self) -> Option<usize> {
+        (self.kind() == KeyKind::Rsa).then(|| asn1::integers(self.bytes())).flatten().map(|parts| bit_length(parts[0]))
+    }
+
+    /// Encrypts a short secret to an RSA key.
+    pub fn wrap(&self, padding: RsaPadding, secret: &[u8]) -> Result<Vec<u8>, KeyError> {
+        public_key::rsa_wrap(&self.to_spki(), padding, secret).ok_or_else(|| self.cannot_encrypt())
+    }
+
+    /// Diffie-Hellman with a fresh key: that key's public bytes, and the shared secret.
+    pub fn agree_ephemeral(&self) -> Result<(Vec<u8>, Zeroizing<Vec<u8>>), KeyError> {
+        Agreer::generate(self.kind())
+            .and_then(|ephemeral| Some((ephemeral.public()?, ephemeral.agree(self.bytes())?)))
+            .ok_or_else(|| self.cannot_encrypt())
+    }
+}
+
+impl fmt::Debug for PublicKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "PublicKey({} {})", self.kind(), self.id())
+    }
+}
+
+fn bit_length(number: &[u8]) -> usize {
+    number.first().map_or(0, |top| number.len() * 8 - top.leading_zeros() as usize)
+}
+
+fn rsa_public_key(modulus: &[u8], exponent: &[u8]) -> Result<Vec<u8>, KeyError> {
+    match bit_length(modulus) {
+        2048..=8192 => Ok(asn1::encode_integers(&[modulus, exponent]).to_vec()),
+        bits => Err(KeyError::Unsupported(format!("its RSA key has {bits} bits; Sealane needs 2048 to 8192"))),
+    }
+}
