@@ -1,6 +1,7 @@
 //! The `sealane` command.
 
 mod failure;
+mod files;
 mod keys;
 mod output;
 
@@ -25,12 +26,15 @@ enum Command {
     /// Look at, rotate, lock and export keys
     #[command(subcommand)]
     Key(keys::KeyCommand),
+    #[command(flatten)]
+    Files(files::FileCommand),
 }
 
 fn run() -> Outcome {
     match Cli::parse().command {
         Command::Keygen(command) => command.run(),
         Command::Key(command) => command.run(),
+        Command::Files(command) => command.run(),
     }
 }
 

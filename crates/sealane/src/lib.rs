@@ -7,6 +7,7 @@
 #![warn(missing_docs)]
 
 mod crypto;
+pub mod file;
 mod key;
 
 pub use key::{
@@ -18,5 +19,6 @@ pub use key::{
 #[doc(hidden)]
 pub mod internal {
     pub use crate::crypto::{base64, cbc, constant_time_eq, fill_random, gcm, hash, length_prefix, random};
+    pub use crate::file::shared::*;
     pub use crate::key::decode_text;
 }

@@ -1,11 +1,15 @@
 //! Thin wrappers that keep each cryptographic crate in one place, so that it can be swapped.
 
 pub mod base64;
+pub(crate) mod blake3;
 pub mod cbc;
+pub(crate) mod cbc_blocks;
+pub(crate) mod eax;
 pub mod gcm;
 pub mod hash;
 pub(crate) mod hpke;
 pub(crate) mod public_key;
+pub(crate) mod siv;
 
 use ring::rand::{SecureRandom, SystemRandom};
 

@@ -1,0 +1,123 @@
+//! The temporary file that becomes the output, or is removed: after an error, and after a signal too.
+
+use std::fs::{self, File};
+use std::io::{self, IsTerminal, Write};
+use std::path::Path;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
+use std::thread;
+
+use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGXFSZ};
+use signal_hook::flag;
+use signal_hook::iterator::Signals;
+use signal_hook::low_level::emulate_default_handler;
+use tempfile::TempPath;
+
+use crate::output::folder_of;
+
+/// The last fatal signal, set by the handler itself.
+static CAUGHT: LazyLock<Arc<AtomicUsize>> = LazyLock::new(Arc::default);
+
+enum Progress {
+    NoFile,
+    /// Dropping the path removes the file.
+    Writing(TempPath),
+    Committed,
+}
+
+/// Held while the file is made, renamed or removed, so that a signal falls before or after each of those.
+fn progress() -> MutexGuard<'static, Progress> {
+    static PROGRESS: Mutex<Progress> = Mutex::new(Progress::NoFile);
+    PROGRESS.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// A file that only its owner can read. There is one at a time.
+pub struct Staged(File);
+
+impl Staged {
+    pub fn beside(path: &Path) -> io::Result<Self> {
+        // A missing folder is reported as that, not under a temporary name.
+        fs::metadata(folder_of(path))?;
+        let mut progress = progress();
+        let made = tempfile::Builder::new().prefix(".sealane-").suffix(".tmp").tempfile_in(folder_of(path));
+        let (file, temporary) = made.map_err(|error| io::Error::from(error.kind()))?.into_parts();
+        *progress = Progress::Writing(temporary);
+        Ok(Self(file))
+    }
+
+    pub fn file(&mut self) -> &mut File {
+        &mut self.0
+    }
+
+    pub fn commit(self, path: &Path, replace: bool) -> io::Result<()> {
+        // The user may delete the original next, and some file systems report a full disk only now.
+        self.0.sync_all()?;
+        stop_if_signalled();
+        let mut progress = progress();
+        let Progress::Writing(temporary) = std::mem::replace(&mut *progress, Progress::NoFile) else {
+            unreachable!("the file stays until this value is dropped");
+        };
+        if replace { temporary.persist(path) } else { temporary.persist_noclobber(path) }
+            .map_err(|failed| failed.error)?;
+        *progress = Progress::Committed;
+        // The output is in place. A folder that cannot be read or synced is no reason to say otherwise.
+        let _ = File::open(folder_of(path)).and_then(|folder| folder.sync_all());
+        Ok(())
+    }
+}
+
+impl Drop for Staged {
+    fn drop(&mut self) {
+        let mut progress = progress();
+        if let Progress::Writing(_) = *progress {
+            *progress = Progress::NoFile;
+        }
+    }
+}
+
+/// From here on, a signal removes the temporary file and says so before it ends the process.
+pub fn handle_signals() -> io::Result<()> {
+    let hangup = (!is_ignored(SIGHUP)).then_some(SIGHUP);
+    let fatal: Vec<_> = [SIGINT, SIGTERM, SIGQUIT].into_iter().chain(hangup).collect();
+    // Catching SIGXFSZ turns a file size limit into an ordinary failed write.
+    let mut signals = Signals::new(fatal.iter().chain(&[SIGXFSZ]))?;
+    for signal in fatal {
+        flag::register_usize(signal, CAUGHT.clone(), signal as usize)?;
+    }
+    let watch = move || signals.forever().filter(|signal| *signal != SIGXFSZ).for_each(die_of);
+    thread::Builder::new().spawn(watch).map(drop)
+}
+
+/// Ctrl-C also ends the command that feeds a pipe. That end of input must not be taken for the real one, just because
+/// the watching thread has not run yet.
+pub fn stop_if_signalled() {
+    match CAUGHT.load(Ordering::SeqCst) {
+        0 => {}
+        signal => die_of(signal as i32),
+    }
+}
+
+/// Returns only if the output is in place already.
+fn die_of(signal: i32) {
+    let mut progress = progress();
+    let outcome = match *progress {
+        Progress::NoFile => "the output is incomplete",
+        Progress::Writing(_) => "nothing was written",
+        Progress::Committed => return,
+    };
+    *progress = Progress::NoFile;
+    let clear_bar = if io::stderr().is_terminal() { "\r\x1b[2K" } else { "" };
+    let _ = writeln!(io::stderr(), "{clear_bar}sealane: interrupted; {outcome}");
+    // Dying of the signal, and not by an exit code, is what stops a shell's loop.
+    let _ = emulate_default_handler(signal);
+}
+
+/// Whether the parent, such as `nohup`, asked for the signal to be ignored.
+#[allow(unsafe_code, reason = "no safe interface reads a signal's disposition")]
+fn is_ignored(signal: i32) -> bool {
+    // SAFETY: all zeros are a valid `sigaction`, and with no new action the call only fills in the old one.
+    unsafe {
+        let mut old: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(signal, std::ptr::null(), &mut old) == 0 && old.sa_sigaction == libc::SIG_IGN
+    }
+}
