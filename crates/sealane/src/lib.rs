@@ -6,19 +6,32 @@
 #![forbid(unsafe_code)]
 #![warn(missing_docs)]
 
+mod bhttp;
 mod crypto;
 pub mod file;
+mod jws;
 mod key;
+pub mod lane;
+mod peers;
+mod policy;
+mod refusal;
 
 pub use key::{
     Identity, KeyEntry, KeyError, KeyFile, KeyId, KeyKind, KeyUse, PrivateKey, PublicIdentity, PublicKey, RsaPadding,
     SecretKey,
 };
+pub use peers::{Peers, Sender};
+pub use policy::{Policy, ReplayClaim};
+pub use refusal::{Code, Refusal};
 
 /// Shared with Sealane's own crates, which pin this crate's exact version. No compatibility promise.
 #[doc(hidden)]
 pub mod internal {
+    pub use crate::bhttp::{MAX_FIELDS, MAX_HEAD, declared_length};
     pub use crate::crypto::{base64, cbc, constant_time_eq, fill_random, gcm, hash, length_prefix, random};
     pub use crate::file::shared::*;
-    pub use crate::key::decode_text;
+    pub use crate::key::{append_pem, certificates, decode_text};
+    pub use crate::lane::discovery::{KEYS_PATH, KeyDocument};
+    pub use crate::lane::kem_key;
+    pub use crate::policy::unix_ms;
 }

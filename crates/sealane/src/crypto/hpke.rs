@@ -9,12 +9,13 @@ use zeroize::Zeroizing;
 use crate::KeyKind;
 
 type Secret = Zeroizing<[u8; 32]>;
+type Exporter = Box<dyn Fn(&[u8]) -> Secret + Send + Sync>;
 
 /// The sender's side of one encapsulation.
 pub struct Encapsulation {
     /// What the recipient needs to arrive at the same secrets.
     pub enc: Vec<u8>,
-    export: Box<dyn Fn(&[u8]) -> Secret + Send + Sync>,
+    export: Exporter,
 }
 
 impl Encapsulation {

@@ -180,7 +180,8 @@ impl KeyFile {
     }
 }
 
-fn append_pem(text: &mut String, label: &str, der: &[u8]) {
+/// Adds one PEM block to `text`.
+pub fn append_pem(text: &mut String, label: &str, der: &[u8]) {
     text.extend(["-----BEGIN ", label, "-----\n"]);
     for line in der.chunks(48) {
         text.extend([Zeroizing::new(base64::encode(line)).as_str(), "\n"]);

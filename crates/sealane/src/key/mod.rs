@@ -11,9 +11,10 @@ mod private;
 mod public;
 mod secret;
 
-pub use file::{KeyEntry, KeyFile};
+pub use file::{KeyEntry, KeyFile, append_pem};
 pub use id::KeyId;
 pub use identity::{Identity, PublicIdentity};
+pub use load::certificates;
 pub use load::text::decode_text;
 pub use private::{PrivateKey, RsaPadding};
 pub use public::{KeyKind, KeyUse, PublicKey};

@@ -23,12 +23,23 @@ struct Loader<'a> {
 }
 
 pub(super) fn load(bytes: &[u8], passphrase: Option<&str>) -> Result<KeyFile, KeyError> {
+    gather(bytes, passphrase)?.finish()
+}
+
+/// Every certificate in a file, as DER, whatever its key: for a chain, or a list of CAs.
+pub fn certificates(bytes: &[u8], passphrase: Option<&str>) -> Result<Vec<Vec<u8>>, KeyError> {
+    Some(gather(bytes, passphrase)?.file.certificates)
+        .filter(|found| !found.is_empty())
+        .ok_or_else(|| KeyError::invalid("it holds no certificate"))
+}
+
+fn gather<'a>(bytes: &[u8], passphrase: Option<&'a str>) -> Result<Loader<'a>, KeyError> {
     if bytes.len() > KeyFile::MAX_SIZE {
         return Err(KeyError::invalid(format!("it is over 1 MiB, too large for a key file; {EXPECTED}")));
     }
     let mut loader = Loader { passphrase, file: KeyFile::default() };
     loader.read(bytes, MAX_WRAPPINGS)?;
-    loader.finish()
+    Ok(loader)
 }
 
 impl Loader<'_> {
