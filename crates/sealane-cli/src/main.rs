@@ -1,13 +1,23 @@
 //! The `sealane` command.
 
+mod call;
+mod config;
+mod demo;
 mod failure;
 mod files;
+mod gateway;
 mod keys;
+mod manual;
 mod output;
+mod profile;
+mod proxy;
+mod sender;
+mod serve;
+mod worker;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use failure::Outcome;
 
@@ -21,6 +31,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// See it work: a sealed payment and seven attacks on it, all on this machine
+    Demo(demo::Demo),
     /// Make an identity: NAME.key and NAME.pub
     Keygen(keys::generate::Keygen),
     /// Look at, rotate, lock and export keys
@@ -28,13 +40,37 @@ enum Command {
     Key(keys::KeyCommand),
     #[command(flatten)]
     Files(files::FileCommand),
+    /// Stand in front of an API: open sealed requests, and seal its answers
+    Gateway(Box<gateway::GatewayArgs>),
+    /// Stand beside a caller: seal its requests, and open the answers
+    Proxy(Box<proxy::ProxyArgs>),
+    /// Send one sealed request, as with curl
+    Call(Box<call::Call>),
+    /// Hold private keys for a gateway or a proxy, in a process of their own
+    Worker(worker::WorkerArgs),
+    /// Print a shell's completion script
+    Completions(manual::Completions),
+    /// Write the man pages
+    Man(manual::Man),
+}
+
+fn command() -> clap::Command {
+    let servers = ["gateway", "proxy", "worker"];
+    servers.into_iter().fold(Cli::command(), |root, name| root.mut_subcommand(name, config::with_environment))
 }
 
 fn run() -> Outcome {
-    match Cli::parse().command {
+    match Cli::from_arg_matches(&command().get_matches()).unwrap_or_else(|error| error.exit()).command {
+        Command::Demo(command) => command.run(),
         Command::Keygen(command) => command.run(),
         Command::Key(command) => command.run(),
         Command::Files(command) => command.run(),
+        Command::Gateway(command) => command.run(),
+        Command::Proxy(command) => command.run(),
+        Command::Call(command) => command.run(),
+        Command::Worker(command) => command.run(),
+        Command::Completions(command) => command.run(),
+        Command::Man(command) => command.run(),
     }
 }
 

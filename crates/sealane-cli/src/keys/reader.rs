@@ -31,9 +31,18 @@ pub struct KeyReader {
 }
 
 impl KeyReader {
-    /// A reader that remembers what `earlier` was told, and never prompts: for a server's reloads.
-    pub fn unattended_after(&self, earlier: &Self) -> Self {
-        Self { passphrase_file: self.passphrase_file.clone(), known: earlier.known.clone(), unattended: true }
+    /// For a server's reloads: remembers what `earlier` was told, and never waits for a person or a pipe.
+    pub fn continue_unattended(&mut self, earlier: &Self) {
+        (self.known, self.unattended) = (earlier.known.clone(), true);
+    }
+
+    /// Every certificate in a file: a chain, or a list of CAs.
+    pub fn certificates(&self, source: &Path) -> Outcome<Vec<Vec<u8>>> {
+        let bytes = self.bytes(source)?;
+        match sealane::internal::certificates(&bytes, None) {
+            Err(KeyError::Locked) => Ok(self.unlock(source, &bytes)?.certificates().to_vec()),
+            other => other.or_usage(source.display()),
+        }
     }
 
     /// The private keys of all the files, in order.
@@ -65,16 +74,30 @@ impl KeyReader {
         self.known.lock().expect("no holder panics").get(source).cloned()
     }
 
-    fn read(&self, source: &Path, unlock: bool) -> Outcome<KeyFile> {
-        let bytes = read_secret_bytes(source)?;
-        match KeyFile::parse(&bytes) {
-            Ok(file) if !(unlock && file.is_locked()) => return Ok(file),
-            Ok(_) | Err(KeyError::Locked) => {}
-            Err(error) => return Err(error).or_usage(source.display()),
+    /// As [`read_secret_bytes`], but a reload does not wait on a pipe.
+    pub fn bytes(&self, source: &Path) -> Outcome<Zeroizing<Vec<u8>>> {
+        if self.unattended && source.metadata().is_ok_and(|found| !found.is_file()) {
+            return Err(Failure::usage(format!(
+                "{} is not a regular file, so it cannot be read again",
+                source.display()
+            )));
         }
+        read_secret_bytes(source)
+    }
+
+    fn read(&self, source: &Path, unlock: bool) -> Outcome<KeyFile> {
+        let bytes = self.bytes(source)?;
+        match KeyFile::parse(&bytes) {
+            Ok(file) if !(unlock && file.is_locked()) => Ok(file),
+            Ok(_) | Err(KeyError::Locked) => self.unlock(source, &bytes),
+            Err(error) => Err(error).or_usage(source.display()),
+        }
+    }
+
+    fn unlock(&self, source: &Path, bytes: &[u8]) -> Outcome<KeyFile> {
         // A pipe given as the passphrase file can be read only once, so what has worked before is tried first.
         let known: Vec<Passphrase> = self.known.lock().expect("no holder panics").values().cloned().collect();
-        let open = |passphrase: Passphrase| Ok((KeyFile::parse_with_passphrase(&bytes, &passphrase)?, passphrase));
+        let open = |passphrase: Passphrase| Ok((KeyFile::parse_with_passphrase(bytes, &passphrase)?, passphrase));
         let (file, passphrase) = match known.into_iter().find_map(|passphrase| open(passphrase).ok()) {
             Some(opened) => opened,
             None => open(self.ask(source)?).map_err(|error: KeyError| match error {
@@ -88,7 +111,7 @@ impl KeyReader {
 
     fn ask(&self, source: &Path) -> Outcome<Passphrase> {
         if let Some(file) = &self.passphrase_file {
-            return read_passphrase(file);
+            return first_line(file, &self.bytes(file)?);
         }
         let answer = if self.unattended { None } else { prompt(&format!("Passphrase for {}: ", source.display())) };
         answer.ok_or_else(|| {
@@ -120,7 +143,11 @@ pub fn new_passphrase(file: Option<&Path>) -> Outcome<Passphrase> {
 
 /// The first line of a file. Spaces count; the line's end and the file's encoding do not.
 pub fn read_passphrase(file: &Path) -> Outcome<Passphrase> {
-    let text = decode_text(&read_secret_bytes(file)?);
+    first_line(file, &read_secret_bytes(file)?)
+}
+
+fn first_line(file: &Path, bytes: &[u8]) -> Outcome<Passphrase> {
+    let text = decode_text(bytes);
     let line = text.split(['\r', '\n']).next().unwrap_or_default();
     if line.contains(char::REPLACEMENT_CHARACTER) {
         return Err(Failure::usage(format!("{}: it is neither UTF-8 nor UTF-16; save it as UTF-8", file.display())));

@@ -1,0 +1,68 @@
+//! A server's options come from flags, then `SEALANE_*`, then its TOML file, then the defaults.
+//!
+//! Each option is declared once, as a clap argument. The file's values become those arguments' defaults, so the
+//! three sources share their names, their parsing and their checks.
+
+mod document;
+pub mod values;
+
+use std::path::Path;
+
+use clap::builder::BoolishValueParser;
+use clap::{Arg, ArgAction, Command, FromArgMatches};
+
+pub use self::document::Document;
+use crate::failure::{Failure, Outcome};
+
+/// Gives each option of a server's command its variable. In a variable, a list is separated by commas.
+pub fn with_environment(command: Command) -> Command {
+    command.mut_args(|arg: Arg| {
+        let Some(name) = arg.get_long().filter(|name| *name != "check").map(variable) else { return arg };
+        let arg = arg.env(name).hide_env(true);
+        match arg.get_action() {
+            ArgAction::Append => arg.value_delimiter(','),
+            ArgAction::SetTrue => arg.value_parser(BoolishValueParser::new()),
+            _ => arg,
+        }
+    })
+}
+
+/// What `--help` says under a server's options.
+pub const SOURCES: &str = "Each option is also a key of the --config file (--state-dir is `state-dir`) and a variable \
+                           (SEALANE_STATE_DIR). A flag beats a variable, which beats the file.";
+
+fn variable(option: &str) -> String {
+    format!("SEALANE_{}", option.replace('-', "_").to_uppercase())
+}
+
+/// An option that has no default.
+pub fn required<'a, T>(value: Option<&'a T>, option: &str) -> Outcome<&'a T>
+where
+    T: ?Sized,
+{
+    value.ok_or_else(|| {
+        Failure::usage(format!("--{option} is needed, or `{option}` in the config, or {}", variable(option)))
+    })
+}
+
+/// Reads the command line again for the subcommand at `path`, with `file` beneath it. The file's `[[table]]`s of
+/// the names in `tables` come back beside the options, in that order.
+pub fn load<T: FromArgMatches, const N: usize>(
+    path: &[&str],
+    file: Option<&Path>,
+    tables: [&'static str; N],
+) -> Outcome<(T, [Vec<Document>; N])> {
+    let (mut root, mut found) = (crate::command(), [const { Vec::new() }; N]);
+    if let Some(file) = file {
+        let mut document = Document::read(file)?;
+        for (name, slot) in tables.into_iter().zip(&mut found) {
+            *slot = document.take_tables(name)?;
+        }
+        let command =
+            path.iter().fold(&mut root, |command, name| command.find_subcommand_mut(name).expect("it exists"));
+        *command = document.as_defaults(command.clone())?;
+    }
+    let matches = root.try_get_matches().map_err(Failure::usage)?;
+    let matches = path.iter().fold(&matches, |matches, name| matches.subcommand_matches(name).expect("it is running"));
+    Ok((T::from_arg_matches(matches).map_err(Failure::usage)?, found))
+}

@@ -1,0 +1,214 @@
+//! The demo's four servers. The proxy and the gateway are the real ones.
+
+use std::future::pending;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, SystemTime};
+
+use bytes::Bytes;
+use http::header::{AUTHORIZATION, CONTENT_LENGTH, CONTENT_TYPE, HOST, TRANSFER_ENCODING};
+use http::{Request, Response, StatusCode};
+use sealane::lane::{Lane, LaneOptions, MEDIA_TYPE, Stamp};
+use sealane::{Identity, Peers, Policy};
+use sealane_http::internal::*;
+use sealane_http::{Body, Client, EmbeddedStore, ReplayStore, StoreOptions};
+use tempfile::TempDir;
+
+use super::{API_KEY, PAYMENT, TARGET};
+use crate::failure::{Context, Failure, Outcome};
+use crate::profile::Profile;
+
+const MAX_BODY: usize = 1 << 20;
+
+/// A request and its answer, as someone on the way saw them.
+#[derive(Clone)]
+pub struct Crossing {
+    pub request: Request<Bytes>,
+    pub response: Response<Bytes>,
+}
+
+/// One payment at three places.
+pub struct Payment {
+    pub at_caller: Crossing,
+    pub on_wire: Crossing,
+    pub at_api: Request<Bytes>,
+}
+
+/// What the tap does to the next request before it passes it on.
+pub type Meddling = Box<dyn FnOnce(&mut Request<Bytes>) + Send>;
+
+#[derive(Default)]
+struct Notes {
+    api_calls: AtomicUsize,
+    at_api: Mutex<Option<Request<Bytes>>>,
+    on_wire: Mutex<Option<Crossing>>,
+    meddling: Mutex<Option<Meddling>>,
+    crossed: tokio::sync::Notify,
+}
+
+pub struct Rig {
+    pub profile: Profile,
+    pub proxy: Upstream,
+    pub tap: Upstream,
+    pub gateway: Upstream,
+    pub api: Upstream,
+    shop: Identity,
+    bank: Identity,
+    notes: Arc<Notes>,
+    _state: TempDir,
+}
+
+fn start(handler: impl Handler) -> Outcome<Upstream> {
+    let bound = ListenAddress::Tcp(([127, 0, 0, 1], 0).into()).bind(0).or_failed("cannot listen on loopback")?;
+    let url = format!("http://{}", bound.address);
+    let listener = bound.listen().or_failed("cannot listen on loopback")?;
+    tokio::spawn(serve(listener, Arc::new(handler), ServerOptions::default(), pending::<()>()));
+    url.parse().and_then(|endpoint| Upstream::new(endpoint, &UpstreamOptions::default())).map_err(Failure::failed)
+}
+
+async fn in_memory(request: Request<Body>) -> Outcome<Request<Bytes>> {
+    let (mut head, body) = request.into_parts();
+    head.headers.remove(TRANSFER_ENCODING);
+    Ok(Request::from_parts(head, body.bytes(MAX_BODY).await.map_err(Failure::failed)?))
+}
+
+pub async fn exchange(to: &Upstream, mut request: Request<Bytes>) -> Outcome<Crossing> {
+    request.headers_mut().remove(HOST);
+    request.headers_mut().remove(CONTENT_LENGTH);
+    let sent = to.send(request.clone().map(Body::from)).await;
+    let (mut head, body) = sent.map_err(|error| Failure::failed(format!("{}: {error:?}", to.endpoint())))?.into_parts();
+    head.headers.remove(TRANSFER_ENCODING);
+    Ok(Crossing { request, response: Response::from_parts(head, body.bytes(MAX_BODY).await.map_err(Failure::failed)?) })
+}
+
+fn or_error(answer: Outcome<Response<Bytes>>) -> Response<Body> {
+    let failed =
+        |failure: Failure| Response::builder().status(500).body(failure.to_string().into()).expect("it is valid");
+    answer.unwrap_or_else(failed).map(Body::from)
+}
+
+/// An API that knows nothing of Sealane.
+async fn api(notes: Arc<Notes>, request: Request<Body>) -> Outcome<Response<Bytes>> {
+    let request = in_memory(request).await?;
+    let number = notes.api_calls.fetch_add(1, Ordering::Relaxed) + 1;
+    let amount = serde_json::from_slice::<serde_json::Value>(request.body()).map(|payment| payment["amount"].clone());
+    let receipt = serde_json::json!({ "id": format!("pay_{number}"), "status": "approved", "amount": amount.ok() });
+    *notes.at_api.lock().expect("no holder panics") = Some(request);
+    let response = Response::builder().status(StatusCode::CREATED).header(CONTENT_TYPE, "application/json");
+    response.body(format!("{receipt}\n").into()).map_err(Failure::failed)
+}
+
+/// Stands for the CDN, the balancer and their logs.
+async fn tap(notes: Arc<Notes>, gateway: Upstream, request: Request<Body>) -> Outcome<Response<Bytes>> {
+    let mut request = in_memory(request).await?;
+    let meddling = notes.meddling.lock().expect("no holder panics").take();
+    meddling.into_iter().for_each(|meddle| meddle(&mut request));
+    let crossing = exchange(&gateway, request).await?;
+    *notes.on_wire.lock().expect("no holder panics") = Some(crossing.clone());
+    notes.crossed.notify_waiters();
+    Ok(crossing.response)
+}
+
+fn payment_request() -> Request<Bytes> {
+    let request = Request::post(TARGET).header(CONTENT_TYPE, "application/json").header(API_KEY.0, API_KEY.1);
+    request.body(Bytes::from_static(PAYMENT.as_bytes())).expect("it is valid")
+}
+
+impl Rig {
+    pub async fn start(profile: Profile) -> Outcome<Self> {
+        let [shop, bank] = [Identity::generate().or_failed("keygen")?, Identity::generate().or_failed("keygen")?];
+        let (notes, state) = (Arc::<Notes>::default(), TempDir::new().or_failed("cannot make a temporary folder")?);
+        let store = Arc::new(EmbeddedStore::open(state.path(), StoreOptions::default()).or_failed("the replay store")?);
+        let mut peers = Peers::default();
+        peers.add("shop", &shop.public()).map_err(Failure::failed)?;
+        let own = |identity: &Identity| OwnKeys { identity: identity.clone(), is_remote: false };
+
+        let seen = notes.clone();
+        let api = start(move |request| {
+            let seen = seen.clone();
+            async move { or_error(api(seen, request).await) }
+        })?;
+        let settings = GatewaySettings {
+            trust: Trust { keys: own(&bank), peers, policy: Policy::default() }.into(),
+            profiles: vec![match profile {
+                Profile::Lane => Arc::new(LaneServer::new(LaneLimits::default())),
+            }],
+            routes: Routes::new(vec![Route { upstream: Some(api.clone()), ..Route::default() }]),
+            base_path: String::new(),
+            cors_origins: Vec::new(),
+            uploads: UploadLimits::default(),
+        };
+        let gateway = start(Gateway::new(settings, store.clone()))?;
+        let (seen, next) = (notes.clone(), gateway.clone());
+        let tap = start(move |request| {
+            let (seen, next) = (seen.clone(), next.clone());
+            async move { or_error(tap(seen, next, request).await) }
+        })?;
+        let sealer: Arc<dyn ClientProfile> = match profile {
+            Profile::Lane => Arc::new(
+                LaneClient::new(own(&shop), bank.public(), LaneOptions::default(), &tap, None)
+                    .map_err(Failure::failed)?,
+            ),
+        };
+        let proxy = start(Proxy::new(ProxySettings {
+            client: Client::with_profile(sealer, tap.clone()),
+            uploads: UploadLimits::default(),
+            allowed_hosts: Vec::new(),
+            allowed_origins: Vec::new(),
+            is_remote: false,
+        }))?;
+        while !store.is_ready() {
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
+        Ok(Self { profile, proxy, tap, gateway, api, shop, bank, notes, _state: state })
+    }
+
+    pub fn api_calls(&self) -> usize {
+        self.notes.api_calls.load(Ordering::Relaxed)
+    }
+
+    fn last_crossing(&self) -> Outcome<Crossing> {
+        self.notes.on_wire.lock().expect("no holder panics").take().ok_or(Failure::failed("nothing crossed the wire"))
+    }
+
+    pub async fn pay(&self) -> Outcome<Payment> {
+        let at_caller = exchange(&self.proxy, payment_request()).await?;
+        let at_api = self.notes.at_api.lock().expect("no holder panics").take();
+        let failed =
+            || Failure::failed(format!("the payment failed: {}", String::from_utf8_lossy(at_caller.response.body())));
+        Ok(Payment { at_api: at_api.ok_or_else(failed)?, on_wire: self.last_crossing()?, at_caller })
+    }
+
+    /// Pays through the proxy while the tap meddles, and gives what the gateway answered.
+    pub async fn pay_with(&self, meddling: Meddling) -> Outcome<Response<Bytes>> {
+        *self.notes.meddling.lock().expect("no holder panics") = Some(meddling);
+        exchange(&self.proxy, payment_request()).await?;
+        Ok(self.last_crossing()?.response)
+    }
+
+    /// The payment, rightly sealed by its real sender under a token made at `issued`.
+    pub fn seal_with_token_from(&self, issued: SystemTime) -> Outcome<Request<Bytes>> {
+        let (head, body) = payment_request().into_parts();
+        match self.profile {
+            Profile::Lane => {
+                let lane = Lane::open(&self.shop, &self.bank.public(), &LaneOptions::default(), issued)
+                    .map_err(Failure::failed)?;
+                let (mut sealer, _) = lane.seal(&Stamp::new(SystemTime::now()), &head).map_err(Failure::failed)?;
+                sealer.write(&body);
+                let outer = Request::post("/").header(AUTHORIZATION, format!("Bearer {}", lane.token()));
+                outer
+                    .header(CONTENT_TYPE, MEDIA_TYPE)
+                    .body(sealer.finish(None).map_err(Failure::failed)?)
+                    .map_err(Failure::failed)
+            }
+        }
+    }
+
+    /// Shows each later crossing, for ever.
+    pub async fn watch(&self, show: impl Fn(Crossing) -> Outcome) -> Outcome {
+        loop {
+            self.notes.crossed.notified().await;
+            self.last_crossing().into_iter().try_for_each(&show)?;
+        }
+    }
+}

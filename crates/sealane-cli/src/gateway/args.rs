@@ -1,0 +1,85 @@
+//! The gateway's options.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Args, ValueHint, value_parser};
+use sealane_http::internal::Endpoint;
+
+use super::store::StoreArgs;
+use crate::config::{self, values};
+use crate::profile::Profile;
+use crate::serve::ListenArgs;
+use crate::serve::own_keys::OwnKeyArgs;
+use crate::serve::process::ProcessArgs;
+use crate::serve::tls::{ListenTlsArgs, UpstreamTlsArgs};
+
+#[derive(Args)]
+#[command(after_help = config::SOURCES)]
+pub struct GatewayArgs {
+    /// The API's URL, or unix:PATH. It takes every path that no [[route]] in the config covers
+    #[arg(long, value_name = "URL", display_order = 1)]
+    pub upstream: Option<Endpoint>,
+
+    /// A folder with each sender's public key, as NAME.pub
+    #[arg(long, value_name = "DIR", value_hint = ValueHint::DirPath, display_order = 3)]
+    pub peers: Option<PathBuf>,
+
+    /// A profile to take; repeat it for several
+    #[arg(long, value_enum, value_name = "NAME", default_value = "lane")]
+    pub profile: Vec<Profile>,
+
+    /// A name that senders are given too; it keeps services apart that share a key
+    #[arg(long, value_name = "NAME", default_value = "", hide_default_value = true)]
+    pub service: String,
+
+    /// Take senders that are not among the peers
+    #[arg(long)]
+    pub allow_anonymous: bool,
+
+    /// Migration: let plain requests through, marked with Sealane-Unsealed and counted
+    #[arg(long)]
+    pub allow_plain: bool,
+
+    /// Send the API the Host that the caller used, in place of the upstream's own
+    #[arg(long)]
+    pub preserve_host: bool,
+
+    /// The path of the senders' base URL, if the balancer leaves it on; lane does not need it
+    #[arg(long, value_name = "PATH", default_value = "/", value_parser = values::path_prefix)]
+    pub base_path: String,
+
+    /// The origin of a web page that may call, or *; repeat it for several
+    #[arg(long, value_name = "ORIGIN", value_parser = values::origin_or_any)]
+    pub cors_origin: Vec<String>,
+
+    /// How long the API may take to answer
+    #[arg(long, value_name = "TIME", default_value = "60s", value_parser = values::positive_duration, help_heading = "Limits")]
+    pub timeout: Duration,
+
+    /// Lanes kept in memory; past this the least used are forgotten
+    #[arg(long, value_name = "N", default_value = "20000", value_parser = value_parser!(u32).range(1..=10_000_000), help_heading = "Limits")]
+    pub max_lanes: u32,
+
+    /// New lanes a second, for each peer and for all anonymous senders together
+    #[arg(long, value_name = "N", default_value = "5000", value_parser = value_parser!(u32).range(1..), help_heading = "Limits")]
+    pub max_new_lanes: u32,
+
+    #[command(flatten)]
+    pub own: OwnKeyArgs,
+
+    #[command(flatten)]
+    pub listen: ListenArgs,
+
+    #[command(flatten)]
+    pub store: StoreArgs,
+
+    #[command(flatten)]
+    pub tls: ListenTlsArgs,
+
+    #[command(flatten)]
+    pub upstream_tls: UpstreamTlsArgs,
+
+    #[command(flatten)]
+    pub process: ProcessArgs,
+}

@@ -1,0 +1,37 @@
+//! Makes the profiles that a gateway has on.
+
+use std::sync::Arc;
+
+use sealane::internal::kem_key;
+use sealane_http::internal::{LaneLimits, LaneServer, OwnKeys, ServerProfile};
+
+use super::args::GatewayArgs;
+use crate::failure::{Context, Outcome};
+use crate::profile::Profile;
+
+pub fn build(args: &GatewayArgs) -> Outcome<Vec<Arc<dyn ServerProfile>>> {
+    let mut profiles: Vec<Arc<dyn ServerProfile>> = Vec::new();
+    for profile in &args.profile {
+        if profiles.iter().any(|built| built.name() == profile.name()) {
+            continue;
+        }
+        profiles.push(match profile {
+            Profile::Lane => Arc::new(LaneServer::new(LaneLimits {
+                cached: args.max_lanes as usize,
+                new_per_second: args.max_new_lanes,
+            })),
+        });
+    }
+    Ok(profiles)
+}
+
+/// Whether each profile has a key to work with. A worker that is not up yet cannot be judged.
+pub fn check_keys(args: &GatewayArgs, keys: &OwnKeys) -> Outcome {
+    if keys.is_remote && keys.identity.keys().next().is_none() {
+        return Ok(());
+    }
+    let public = keys.identity.public();
+    args.profile.iter().try_for_each(|profile| match profile {
+        Profile::Lane => kem_key(&public).map(drop).or_usage("--key"),
+    })
+}

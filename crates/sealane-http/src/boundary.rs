@@ -1,0 +1,182 @@
+//! What is checked, dropped and rewritten where a message passes between plain and sealed HTTP.
+
+use std::task::Poll;
+
+use http::header::{self, HeaderMap, HeaderName, HeaderValue};
+use http::{Method, request};
+use sealane::{Code, Refusal};
+
+use crate::Body;
+
+pub const ERROR: HeaderName = HeaderName::from_static("sealane-error");
+pub const REQUEST_ID: HeaderName = HeaderName::from_static("sealane-request-id");
+pub const SENDER: HeaderName = HeaderName::from_static("sealane-sender");
+pub const SENDER_KEY: HeaderName = HeaderName::from_static("sealane-sender-key");
+pub const UNSEALED: HeaderName = HeaderName::from_static("sealane-unsealed");
+
+/// The comma-separated items of all the fields with this name.
+fn items(headers: &HeaderMap, name: HeaderName) -> impl Iterator<Item = &[u8]> {
+    headers.get_all(name).into_iter().flat_map(|value| value.as_bytes().split(|b| *b == b',')).map(<[u8]>::trim_ascii)
+}
+
+fn remove_where(headers: &mut HeaderMap, unwanted: impl Fn(&str) -> bool) {
+    if !headers.keys().any(|name| unwanted(name.as_str())) {
+        return;
+    }
+    // `HeaderMap::remove` would move the last field into the gap; rebuilding keeps the order.
+    let mut current = None;
+    for (name, value) in std::mem::replace(headers, HeaderMap::with_capacity(headers.len() + 2)) {
+        if let Some(name) = name {
+            current = (!unwanted(name.as_str())).then_some(name);
+        }
+        if let Some(name) = &current {
+            headers.append(name, value);
+        }
+    }
+}
+
+/// Fields of one connection. `Expect` is answered by the hop that gets it, and `Host` travels as the authority.
+fn is_per_hop(name: &str) -> bool {
+    matches!(
+        name,
+        "connection"
+            | "keep-alive"
+            | "proxy-connection"
+            | "proxy-authenticate"
+            | "proxy-authorization"
+            | "te"
+            | "transfer-encoding"
+            | "upgrade"
+            | "expect"
+            | "host"
+    )
+}
+
+/// CGI and its heirs read `_` as `-`, so either spelling could pose as one of ours.
+fn has_prefix(name: &str, prefix: &str) -> bool {
+    name.len() >= prefix.len() && name.bytes().zip(prefix.bytes()).all(|(a, b)| a == b || (a == b'_' && b == b'-'))
+}
+
+/// Fields that only Sealane itself may write.
+pub fn is_ours(name: &str) -> bool {
+    has_prefix(name, "sealane-")
+}
+
+/// Fields that an API believes about who is calling.
+pub fn speaks_of_the_sender(name: &str) -> bool {
+    is_ours(name) || name == "forwarded" || has_prefix(name, "x-forwarded-")
+}
+
+/// Drops hop-by-hop fields, and those that `also` names, from headers and trailers.
+pub fn clean(headers: &mut HeaderMap, body: Body, also: fn(&str) -> bool) -> Body {
+    let named: Vec<HeaderName> = items(headers, header::CONNECTION)
+        .filter(|item| !item.eq_ignore_ascii_case(b"keep-alive") && !item.eq_ignore_ascii_case(b"close"))
+        .filter_map(|item| HeaderName::from_bytes(item).ok())
+        .collect();
+    let unwanted = move |name: &str| is_per_hop(name) || also(name) || named.iter().any(|named| named == name);
+    // Being able to take trailers holds end to end, as in HTTP/2; gRPC depends on it.
+    let takes_trailers = items(headers, header::TE).any(|item| item.eq_ignore_ascii_case(b"trailers"));
+    // With a transfer coding, a length beside it is not what framed the body.
+    let length_is_void = headers.contains_key(header::TRANSFER_ENCODING);
+    remove_where(headers, |name| unwanted(name) || (length_is_void && name == "content-length"));
+    if takes_trailers {
+        headers.insert(header::TE, HeaderValue::from_static("trailers"));
+    }
+    body.checked(move |polled| {
+        if let Poll::Ready(Some(Ok(frame))) = polled
+            && let Some(trailers) = frame.trailers_mut()
+        {
+            remove_where(trailers, |name| unwanted(name) || name == "content-length");
+        }
+    })
+}
+
+/// hyper undoes `chunked` alone; dropping the name of any other coding would pass coded bytes off as the body.
+pub fn has_unknown_coding(headers: &HeaderMap) -> bool {
+    items(headers, header::TRANSFER_ENCODING).any(|coding| !coding.eq_ignore_ascii_case(b"chunked"))
+}
+
+/// Refuses tunnels, upgrades, and paths that could leave the place that they name.
+pub fn check_request(head: &request::Parts) -> Result<(), Refusal> {
+    // An offer of h2c, as Java's client makes unasked, is declined by ignoring it.
+    if head.method == Method::CONNECT || items(&head.headers, header::UPGRADE).any(|protocol| protocol != b"h2c") {
+        return Err(Refusal::new(Code::Malformed, "CONNECT and upgrades, such as WebSocket, cannot be sealed"));
+    }
+    if has_unknown_coding(&head.headers) {
+        return Err(Refusal::new(Code::Malformed, "the only transfer coding that is taken is chunked"));
+    }
+    let path = head.uri.path();
+    if !path.starts_with('/')
+        || (path.contains(['.', '%']) && loose_segments(path).iter().any(|s| s == b"." || s == b".."))
+    {
+        return Err(Refusal::new(Code::Malformed, "the path must start with / and have no . or .. segment"));
+    }
+    Ok(())
+}
+
+/// A path's segments as the laxest server reads them: decoded, in any case, split at either slash, with
+/// `;parameters` and empty segments dropped.
+pub fn loose_segments(path: &str) -> Vec<Vec<u8>> {
+    let decoded: Vec<u8> = percent_encoding::percent_decode_str(path).map(|byte| byte.to_ascii_lowercase()).collect();
+    decoded
+        .split(|byte| matches!(byte, b'/' | b'\\'))
+        .filter_map(|segment| segment.split(|byte| *byte == b';').next().filter(|name| !name.is_empty()))
+        .map(<[u8]>::to_vec)
+        .collect()
+}
+
+/// HTTP/2 may split the cookie header, and HTTP/1.1 must get it whole.
+pub fn join_cookies(head: &mut request::Parts) {
+    let cookies = head.headers.get_all(header::COOKIE);
+    if head.version == http::Version::HTTP_2 && cookies.iter().nth(1).is_some() {
+        let joined = cookies.iter().map(HeaderValue::as_bytes).collect::<Vec<_>>().join(&b"; "[..]);
+        head.headers.insert(header::COOKIE, HeaderValue::from_bytes(&joined).expect("valid values, joined"));
+    }
+}
+
+/// The rest of `target` after the path `prefix`, which matches whole segments only and has no trailing slash.
+pub fn strip_path<'a>(target: &'a str, prefix: &str) -> Option<&'a str> {
+    target.strip_prefix(prefix).filter(|rest| rest.is_empty() || rest.starts_with(['/', '?', '#']))
+}
+
+/// Makes a redirect to a hop that the caller must not use into one that leads back through the caller's own.
+/// `map` gets the target without `origin`, and may decline.
+pub fn localise_redirects(headers: &mut HeaderMap, origin: &str, map: impl Fn(&str) -> Option<String>) {
+    for name in [header::LOCATION, header::CONTENT_LOCATION] {
+        let Some(url) = headers.get(&name).and_then(|value| str::from_utf8(value.as_bytes()).ok()) else { continue };
+        let target = match url.split_at_checked(origin.len()) {
+            Some((start, rest)) if start.eq_ignore_ascii_case(origin) => strip_path(rest, ""),
+            _ => Some(url).filter(|url| url.starts_with('/') && !url.starts_with("//")),
+        };
+        let Some(target) = target.and_then(&map) else { continue };
+        let lead = match target.as_bytes() {
+            // This would otherwise be read as another host.
+            [b'/', b'/' | b'\\', ..] => "/.",
+            [b'/', ..] => "",
+            _ => "/",
+        };
+        if let Ok(value) = HeaderValue::from_bytes(format!("{lead}{target}").as_bytes()) {
+            headers.insert(name, value);
+        }
+    }
+}
+
+/// Whether `Content-Type` is `expected`, whatever its case and parameters.
+pub fn has_media_type(headers: &HeaderMap, expected: &str) -> bool {
+    let media_type = headers.get(header::CONTENT_TYPE).and_then(|value| value.as_bytes().split(|b| *b == b';').next());
+    media_type.is_some_and(|given| given.trim_ascii().eq_ignore_ascii_case(expected.as_bytes()))
+}
+
+/// The text after `Authorization: Bearer`.
+pub fn bearer_token(headers: &HeaderMap) -> Result<&[u8], Refusal> {
+    let mut values = headers.get_all(header::AUTHORIZATION).into_iter();
+    let token = values.next().and_then(|value| value.as_bytes().split_at_checked(7));
+    match token.filter(|(scheme, token)| scheme.eq_ignore_ascii_case(b"bearer ") && !token.is_empty()) {
+        Some(_) if values.next().is_some() => Err(Refusal::new(Code::Malformed, "there are two Authorization headers")),
+        Some((_, token)) => Ok(token.trim_ascii()),
+        None => Err(Refusal::new(
+            Code::TokenMissing,
+            "there is no Authorization: Bearer header; check that nothing on the way removes it",
+        )),
+    }
+}

@@ -1,0 +1,86 @@
+//! Where an opened request goes, and who may go there.
+
+use std::sync::Arc;
+
+use http::Method;
+use sealane::{Code, Refusal, Sender};
+
+use crate::boundary::{loose_segments, strip_path};
+use crate::net::upstream::Upstream;
+
+/// Whether requests that are not sealed pass.
+#[derive(Clone, Copy, PartialEq, Eq, Default)]
+pub enum Plain {
+    #[default]
+    Refused,
+    /// For now: they are marked and counted.
+    Migrating,
+    /// For good, as for a health check.
+    Intended,
+}
+
+#[derive(Clone, Default)]
+pub struct Route {
+    /// Whole segments, with no trailing slash: empty for every path.
+    pub prefix: Arc<str>,
+    /// None under the tower layer, where the wrapped service answers.
+    pub upstream: Option<Upstream>,
+    pub strip_prefix: bool,
+    pub preserve_host: bool,
+    /// For these three, none means any.
+    pub peers: Option<Vec<String>>,
+    pub methods: Option<Vec<Method>>,
+    pub profiles: Option<Vec<&'static str>>,
+    pub anonymous: bool,
+    pub plain: Plain,
+}
+
+impl Route {
+    pub(super) fn check_method(&self, method: &Method) -> Result<(), Refusal> {
+        let is_allowed = self.methods.as_ref().is_none_or(|methods| methods.contains(method));
+        if is_allowed { Ok(()) } else { Err(forbidden("this method")) }
+    }
+
+    pub(super) fn check_sender(&self, sender: &Sender, profile: &str) -> Result<(), Refusal> {
+        match sender.name() {
+            None if !self.anonymous => Err(forbidden("anonymous senders")),
+            Some(name) if self.peers.as_ref().is_some_and(|peers| !peers.iter().any(|peer| peer == name)) => {
+                Err(forbidden("this sender"))
+            }
+            _ if self.profiles.as_ref().is_some_and(|profiles| !profiles.contains(&profile)) => {
+                Err(forbidden("this profile"))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+fn forbidden(what: &str) -> Refusal {
+    Refusal::new(Code::Forbidden, format!("the gateway's route for this path does not allow {what}"))
+}
+
+/// Routes, the longest prefix first.
+#[derive(Clone)]
+pub struct Routes(Vec<(Route, Vec<Vec<u8>>)>);
+
+impl Routes {
+    pub fn new(routes: Vec<Route>) -> Self {
+        let mut routes: Vec<_> = routes.into_iter().map(|route| (loose_segments(&route.prefix), route)).collect();
+        routes.sort_by_key(|(segments, _)| std::cmp::Reverse(segments.len()));
+        Self(routes.into_iter().map(|(segments, route)| (route, segments)).collect())
+    }
+
+    pub(super) fn find(&self, path: &str) -> Result<&Route, Refusal> {
+        let exact = self.0.iter().position(|(route, _)| strip_path(path, &route.prefix).is_some());
+        // `/%61dmin`, `//admin` and `/Admin` must not slip past the rules for `/admin` to an API that reads them so.
+        if exact != Some(0) {
+            let segments = loose_segments(path);
+            if self.0.iter().position(|(_, prefix)| segments.starts_with(prefix)) != exact {
+                let detail = "the path is another spelling of a route's prefix; spell it as the route does";
+                return Err(Refusal::new(Code::Malformed, detail));
+            }
+        }
+        let index = exact.ok_or(Refusal::new(Code::NoRoute, "the gateway has no route for this path"))?;
+        Ok(&self.0[index].0)
+    }
+}

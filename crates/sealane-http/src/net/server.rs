@@ -1,0 +1,219 @@
+//! The accept loop: TLS, HTTP/1.1 and HTTP/2, limits on connections and slow callers, graceful shutdown.
+
+use std::convert::Infallible;
+use std::net::SocketAddr;
+use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use arc_swap::ArcSwapOption;
+use http::header::{CONNECTION, HeaderValue};
+use http::{Request, Response, Version};
+use hyper::body::Incoming;
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use hyper_util::server::conn::auto;
+use sealane::internal::MAX_FIELDS;
+use sealane::{Code, Refusal};
+use tokio::sync::watch;
+use tokio::time::{sleep, timeout};
+
+use super::guarded_io::GuardedIo;
+use super::listener::Listener;
+use super::{H2_CONNECTION_WINDOW, H2_STREAM_WINDOW, Io, MAX_BUFFER};
+use crate::telemetry::{METRICS, Record};
+use crate::{Body, problem};
+
+/// Connections over the limit that are kept just long enough to be told so.
+const MAX_TURNED_AWAY: usize = 256;
+const TURNED_AWAY_TIME: Duration = Duration::from_secs(2);
+const HANDSHAKE_TIME: Duration = Duration::from_secs(10);
+
+/// What is known of the connection that a request came on.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Caller {
+    /// None on a Unix socket.
+    pub remote: Option<SocketAddr>,
+    pub has_client_certificate: bool,
+}
+
+#[derive(Clone)]
+pub struct ServerOptions {
+    /// Shared, so that a renewed certificate can be put in while serving.
+    pub tls: Arc<ArcSwapOption<rustls::ServerConfig>>,
+    pub max_connections: usize,
+    /// How long a caller may be idle, take over a request's head, or not read.
+    pub idle_timeout: Duration,
+    /// How long running requests get to finish at shutdown.
+    pub shutdown_timeout: Duration,
+    pub is_counted: bool,
+}
+
+impl Default for ServerOptions {
+    fn default() -> Self {
+        Self {
+            tls: Arc::default(),
+            max_connections: 20_000,
+            // Above the 60 s of common balancers, so that they close first.
+            idle_timeout: Duration::from_secs(75),
+            shutdown_timeout: Duration::from_secs(30),
+            is_counted: true,
+        }
+    }
+}
+
+/// Answers requests.
+pub trait Handler: Send + Sync + 'static {
+    fn handle(self: Arc<Self>, request: Request<Body>, caller: Caller) -> impl Future<Output = Response<Body>> + Send;
+}
+
+impl<F, R> Handler for F
+where
+    F: Fn(Request<Body>) -> R + Send + Sync + 'static,
+    R: Future<Output = Response<Body>> + Send,
+{
+    fn handle(self: Arc<Self>, request: Request<Body>, _: Caller) -> impl Future<Output = Response<Body>> + Send {
+        self(request)
+    }
+}
+
+struct Overloaded;
+
+impl Handler for Overloaded {
+    async fn handle(self: Arc<Self>, request: Request<Body>, caller: Caller) -> Response<Body> {
+        let refusal = Refusal::new(Code::Overloaded, "there are too many connections; see --max-connections");
+        let record = Record::start(caller.remote);
+        record.finish(Err(&refusal), refusal.code().status());
+        let mut response = problem::response(&refusal, refusal.code().status(), record.id);
+        if request.version() < Version::HTTP_2 {
+            response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+        }
+        response
+    }
+}
+
+struct Server {
+    http: auto::Builder<TokioExecutor>,
+    options: ServerOptions,
+}
+
+/// Serves until `shutdown` ends, then lets running requests finish.
+pub async fn serve(listener: Listener, handler: Arc<impl Handler>, options: ServerOptions, shutdown: impl Future) {
+    let server = Arc::new(Server::new(options));
+    // Each connection holds a receiver, so the channels count them too.
+    let (served, turned_away) = (watch::Sender::new(()), watch::Sender::new(()));
+    let mut shutdown = pin!(shutdown);
+    loop {
+        let (io, remote) = tokio::select! {
+            _ = &mut shutdown => break,
+            accepted = listener.accept() => match accepted {
+                Ok(accepted) => accepted,
+                Err(error) => {
+                    tracing::warn!(cause = %error, "cannot accept a connection");
+                    sleep(Duration::from_millis(50)).await;
+                    continue;
+                }
+            },
+        };
+        if served.receiver_count() < server.options.max_connections {
+            tokio::spawn(server.clone().connection(io, remote, handler.clone(), served.subscribe()));
+        } else if turned_away.receiver_count() < MAX_TURNED_AWAY {
+            let connection = server.clone().connection(io, remote, Arc::new(Overloaded), turned_away.subscribe());
+            tokio::spawn(timeout(TURNED_AWAY_TIME, connection));
+        }
+    }
+    drop(listener);
+    served.send_replace(());
+    if timeout(server.options.shutdown_timeout, served.closed()).await.is_err() {
+        tracing::warn!(connections = served.receiver_count(), "cutting off what did not finish in time");
+    }
+}
+
+struct Counted;
+
+impl Counted {
+    fn new() -> Self {
+        METRICS.connections.inc();
+        Self
+    }
+}
+
+impl Drop for Counted {
+    fn drop(&mut self) {
+        METRICS.connections.dec();
+    }
+}
+
+impl Server {
+    fn new(options: ServerOptions) -> Self {
+        let mut http = auto::Builder::new(TokioExecutor::new());
+        http.http1()
+            .timer(TokioTimer::new())
+            .header_read_timeout(options.idle_timeout)
+            .max_headers(MAX_FIELDS)
+            .max_buf_size(MAX_BUFFER);
+        http.http2()
+            .timer(TokioTimer::new())
+            .keep_alive_interval(options.idle_timeout)
+            .max_header_list_size(MAX_BUFFER as u32)
+            .initial_stream_window_size(H2_STREAM_WINDOW)
+            .initial_connection_window_size(H2_CONNECTION_WINDOW);
+        Self { http, options }
+    }
+
+    async fn handshake(&self, io: Box<dyn Io>, remote: Option<SocketAddr>) -> Option<(Box<dyn Io>, Caller)> {
+        let Some(config) = self.options.tls.load_full() else {
+            return Some((io, Caller { remote, has_client_certificate: false }));
+        };
+        match timeout(HANDSHAKE_TIME, tokio_rustls::TlsAcceptor::from(config).accept(io)).await.ok()? {
+            Ok(stream) => {
+                let has_client_certificate = stream.get_ref().1.peer_certificates().is_some();
+                Some((Box::new(stream), Caller { remote, has_client_certificate }))
+            }
+            Err(error) => {
+                // A bare connect and close is a health check.
+                if error.kind() == std::io::ErrorKind::InvalidData {
+                    tracing::warn!(remote = remote.map(tracing::field::display), cause = %error, "TLS handshake failed");
+                }
+                None
+            }
+        }
+    }
+
+    async fn connection(
+        self: Arc<Self>,
+        io: Box<dyn Io>,
+        remote: Option<SocketAddr>,
+        handler: Arc<impl Handler>,
+        mut shutdown: watch::Receiver<()>,
+    ) {
+        let _counted = self.options.is_counted.then(Counted::new);
+        let idle = self.options.idle_timeout;
+        let Some((io, caller)) = Box::pin(self.handshake(io, remote)).await else { return };
+        let requests = AtomicU64::new(0);
+        let service = hyper::service::service_fn(|request: Request<Incoming>| {
+            requests.fetch_add(1, Ordering::Relaxed);
+            let response = handler.clone().handle(request.map(|body| Body::network(body, None)), caller);
+            async move { Ok::<_, Infallible>(response.await) }
+        });
+        let mut connection = pin!(self.http.serve_connection(TokioIo::new(GuardedIo::new(io, idle)), service));
+        // hyper's own timer covers neither a caller who never starts nor an idle HTTP/2 connection.
+        let unused = async {
+            let mut seen = 0;
+            loop {
+                sleep(idle).await;
+                if std::mem::replace(&mut seen, requests.load(Ordering::Relaxed)) == seen {
+                    return seen == 0;
+                }
+            }
+        };
+        tokio::select! {
+            biased;
+            _ = connection.as_mut() => return,
+            never_used = unused => if never_used { return },
+            _ = shutdown.changed() => {}
+        }
+        connection.as_mut().graceful_shutdown();
+        let _ = connection.await;
+    }
+}

@@ -1,0 +1,224 @@
+use std::path::Path;
+use std::sync::Arc;
+use std::time::{Duration, Instant, SystemTime};
+
+use arc_swap::ArcSwapOption;
+use bytes::Bytes;
+use http::header::{AUTHORIZATION, CONTENT_TYPE, HeaderValue};
+use http::{HeaderMap, Method, Request, Response, StatusCode, Uri, request, response};
+use hyper::body::Body as _;
+use sealane::lane::{Lane, LaneOptions, Opener, Stamp};
+use sealane::{Code, PublicIdentity, Refusal};
+
+use super::discovery::Discovery;
+use super::opening::Opening;
+use super::{MEDIA_TYPE, NAME, sealing};
+use crate::boundary::has_media_type;
+use crate::net::upstream::{SendError, Upstream};
+use crate::profile::{BoxFuture, ClientProfile, OwnKeys};
+use crate::telemetry::METRICS;
+use crate::{Body, problem};
+
+/// Bodies of a declared length up to this are held in memory, and so can be sent again.
+const MAX_RESENDABLE: usize = 256 * 1024;
+/// The pauses before each resend after `unknown-key`: gateways do not all take up a new key at the same moment.
+const KEY_PAUSES: [Duration; 4] =
+    [Duration::ZERO, Duration::from_millis(100), Duration::from_millis(400), Duration::from_millis(1500)];
+const DISCOVERY_INTERVAL: Duration = Duration::from_secs(100);
+
+struct OpenLane {
+    lane: Lane,
+    authorization: HeaderValue,
+}
+
+pub struct LaneClient {
+    keys: OwnKeys,
+    options: LaneOptions,
+    discovery: Arc<Discovery>,
+    base: Uri,
+    current: ArcSwapOption<OpenLane>,
+    /// When discovery last ran. Holding it makes callers share one new lane.
+    renewal: tokio::sync::Mutex<Instant>,
+}
+
+/// A failed try, and whether the protocol lets the same stamp be sent again.
+enum Miss {
+    DeadConnection(Refusal),
+    UnknownKey(Refusal),
+    Final(Refusal),
+}
+
+impl From<Refusal> for Miss {
+    fn from(refusal: Refusal) -> Self {
+        Self::Final(refusal)
+    }
+}
+
+impl LaneClient {
+    /// `state` is the folder for the gateway's key document.
+    pub fn new(
+        keys: OwnKeys,
+        to: PublicIdentity,
+        options: LaneOptions,
+        gateway: &Upstream,
+        state: Option<&Path>,
+    ) -> Result<Self, String> {
+        if !keys.is_remote {
+            keys.identity.signing_key().map_err(|error| format!("the sender's key: {error}"))?;
+        }
+        sealane::internal::kem_key(&to).map_err(|error| format!("the gateway's key: {error}"))?;
+        let endpoint = gateway.endpoint();
+        Ok(Self {
+            discovery: Discovery::new(to, &options.service, &endpoint.to_string(), state)?.into(),
+            base: endpoint.path.parse().map_err(|_| "the URL's path is not valid")?,
+            keys,
+            options,
+            current: ArcSwapOption::empty(),
+            renewal: Instant::now().into(),
+        })
+    }
+
+    fn usable_lane(&self) -> Option<Arc<OpenLane>> {
+        self.current.load_full().filter(|open| open.lane.is_current(SystemTime::now()))
+    }
+
+    async fn open_lane(&self, gateway: &Upstream) -> Result<Arc<OpenLane>, Refusal> {
+        let mut last_discovery = self.renewal.lock().await;
+        if let Some(lane) = self.usable_lane() {
+            return Ok(lane);
+        }
+        if last_discovery.elapsed() > DISCOVERY_INTERVAL && self.discovery.is_possible() {
+            // Moving to a new key while the old one still works spares even the uploads that cannot be sent again.
+            *last_discovery = Instant::now();
+            let (discovery, gateway) = (self.discovery.clone(), gateway.clone());
+            tokio::spawn(async move {
+                if let Err(cause) = discovery.refresh(&gateway).await {
+                    tracing::info!(cause, "no new key document");
+                }
+            });
+        }
+        let _turn = (!self.options.lifetime.is_zero()).then_some(last_discovery);
+        let (to, options) = (self.discovery.current_keys(gateway).await?, self.options.clone());
+        let lane = self.keys.run(move |own| Ok(Lane::open(own, &to, &options, SystemTime::now())?)).await?;
+        METRICS.lanes_opened.inc();
+        let authorization = HeaderValue::from_maybe_shared(Bytes::from(format!("Bearer {}", lane.token())))
+            .expect("a token is base64url and dots");
+        let lane = Arc::new(OpenLane { lane, authorization });
+        self.current.store(Some(lane.clone()));
+        Ok(lane)
+    }
+
+    async fn exchange(&self, request: Request<Body>, gateway: &Upstream) -> Result<Response<Body>, Refusal> {
+        let (head, body) = request.into_parts();
+        let mut content = match body.size_hint().exact() {
+            Some(length) if length <= MAX_RESENDABLE as u64 => {
+                let (bytes, trailers) = body.gather(MAX_RESENDABLE).await?;
+                Content::Held(bytes, trailers)
+            }
+            _ => Content::Streaming(body),
+        };
+        let (stamp, mut key_pauses, mut may_reconnect) = (Stamp::new(SystemTime::now()), KEY_PAUSES.iter(), true);
+        loop {
+            let lane = match self.usable_lane() {
+                Some(lane) => lane,
+                None => Box::pin(self.open_lane(gateway)).await?,
+            };
+            let can_resend = matches!(content, Content::Held(..));
+            match self.try_once(&lane, &stamp, &head, &mut content, gateway).await {
+                Ok(response) => return Ok(response),
+                Err(Miss::DeadConnection(_)) if can_resend && std::mem::take(&mut may_reconnect) => {}
+                Err(Miss::UnknownKey(refusal)) if self.discovery.is_possible() => {
+                    let Some(pause) = key_pauses.next() else { return Err(refusal) };
+                    let refreshed = Box::pin(self.follow_rotation(&lane, *pause, gateway)).await;
+                    match refreshed {
+                        Err(why) if !can_resend || key_pauses.len() == 0 => {
+                            return Err(Refusal::new(
+                                refusal.code(),
+                                format!("{}. Key discovery: {why}", refusal.detail()),
+                            ));
+                        }
+                        _ if !can_resend => return Err(refusal),
+                        _ => {}
+                    }
+                }
+                Err(Miss::DeadConnection(refusal) | Miss::UnknownKey(refusal) | Miss::Final(refusal)) => {
+                    return Err(refusal);
+                }
+            }
+        }
+    }
+
+    async fn follow_rotation(
+        &self,
+        refused: &Arc<OpenLane>,
+        pause: Duration,
+        gateway: &Upstream,
+    ) -> Result<(), String> {
+        tokio::time::sleep(pause).await;
+        self.discovery.refresh(gateway).await?;
+        self.current.compare_and_swap(&Some(refused.clone()), None);
+        Ok(())
+    }
+
+    async fn try_once(
+        &self,
+        open: &OpenLane,
+        stamp: &Stamp,
+        head: &request::Parts,
+        content: &mut Content,
+        gateway: &Upstream,
+    ) -> Result<Response<Body>, Miss> {
+        let (mut sealer, opener) = open.lane.seal(stamp, head)?;
+        let mut outer = Request::new(match content {
+            Content::Held(bytes, trailers) => {
+                sealer.write(bytes);
+                sealer.finish(trailers.as_ref())?.into()
+            }
+            Content::Streaming(body) => sealing::seal(sealer, std::mem::take(body), false).await?,
+        });
+        (*outer.method_mut(), *outer.uri_mut()) = (Method::POST, self.base.clone());
+        outer.headers_mut().insert(AUTHORIZATION, open.authorization.clone());
+        outer.headers_mut().insert(CONTENT_TYPE, MEDIA_TYPE);
+
+        let response = gateway.send(outer).await.map_err(|error| {
+            let wrap = if matches!(error, SendError::Broken(_)) { Miss::DeadConnection } else { Miss::Final };
+            wrap(error.into_refusal("the gateway", Code::Unreachable))
+        })?;
+        if response.status() != StatusCode::OK || !has_media_type(response.headers(), sealane::lane::MEDIA_TYPE) {
+            let refusal = Box::pin(problem::read_unsealed(response)).await;
+            return Err(if refusal.code() == Code::UnknownKey {
+                Miss::UnknownKey(refusal)
+            } else {
+                Miss::Final(refusal)
+            });
+        }
+        let silent = || Refusal::new(Code::Unreachable, "the gateway went silent in the middle of its answer");
+        let sealed = response.into_body().with_deadlines(gateway.timeout.max(3 * sealing::KEEP_ALIVE), None, silent);
+        let mut opening = Opening::new(opener, sealed, |refusal| {
+            let detail = "the answer (outer status 200) was changed or cut on the way; the request may have run";
+            Refusal::new(Code::Tampered, detail).because(refusal.cause().to_owned())
+        });
+        let mut head = opening.head(Opener::<response::Parts>::head).await?;
+        let body = opening.into_body(&mut head.headers)?;
+        Ok(Response::from_parts(head, body))
+    }
+}
+
+enum Content {
+    Held(Bytes, Option<HeaderMap>),
+    Streaming(Body),
+}
+
+impl ClientProfile for LaneClient {
+    fn name(&self) -> &'static str {
+        NAME
+    }
+
+    fn send<'a>(
+        &'a self,
+        request: Request<Body>,
+        gateway: &'a Upstream,
+    ) -> BoxFuture<'a, Result<Response<Body>, Refusal>> {
+        Box::pin(self.exchange(request, gateway))
+    }
+}

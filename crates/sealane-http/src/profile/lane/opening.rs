@@ -1,0 +1,119 @@
+//! A sealed body, opened as it streams.
+
+use std::collections::VecDeque;
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use bytes::Bytes;
+use http::HeaderMap;
+use http::header::{CONTENT_LENGTH, HeaderValue, TRAILER};
+use hyper::body::{Body as HttpBody, Frame};
+use sealane::Refusal;
+use sealane::lane::{Opener, Piece};
+
+use crate::Body;
+use crate::body::Polled;
+
+/// The next sealed bytes, and whether they are the last. Outer trailers are not part of the message.
+pub(super) fn poll_sealed(sealed: &mut Body, cx: &mut Context<'_>) -> Poll<Result<(Bytes, bool), Refusal>> {
+    Poll::Ready(Ok(match ready!(Pin::new(&mut *sealed).poll_frame(cx)?) {
+        Some(frame) => (frame.into_data().unwrap_or_default(), sealed.is_end_stream()),
+        None => (Bytes::new(), true),
+    }))
+}
+
+pub(super) struct Opening<H> {
+    opener: Opener<H>,
+    sealed: Body,
+    /// Taken from the opener early, to learn whether there are trailers.
+    ready: VecDeque<Frame<Bytes>>,
+    is_drained: bool,
+    /// Turns a failure into what this side reports.
+    report: fn(Refusal) -> Refusal,
+}
+
+impl<H: 'static> Opening<H> {
+    pub(super) fn new(opener: Opener<H>, sealed: Body, report: fn(Refusal) -> Refusal) -> Self {
+        Self { opener, sealed, ready: VecDeque::new(), is_drained: false, report }
+    }
+
+    fn poll_fill(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Refusal>> {
+        let (bytes, is_last) = ready!(poll_sealed(&mut self.sealed, cx))?;
+        self.opener.push(bytes);
+        if is_last {
+            self.opener.end();
+            // Frees the connection for its next request.
+            self.sealed = Body::default();
+        }
+        Poll::Ready(Ok(()))
+    }
+
+    pub(super) async fn head(&mut self, take: fn(&mut Opener<H>) -> Result<Option<H>, Refusal>) -> Result<H, Refusal> {
+        loop {
+            match take(&mut self.opener).map_err(self.report)? {
+                Some(head) => return Ok(head),
+                None => poll_fn(|cx| self.poll_fill(cx)).await?,
+            }
+        }
+    }
+
+    fn next_frame(&mut self) -> Result<Option<Frame<Bytes>>, Refusal> {
+        Ok(match self.opener.body().map_err(self.report)? {
+            Some(Piece::Data(data)) => Some(Frame::data(data)),
+            Some(Piece::End(trailers)) => {
+                self.is_drained = true;
+                (!trailers.is_empty()).then(|| Frame::trailers(trailers))
+            }
+            _ => None,
+        })
+    }
+
+    /// The body that follows the head with these `headers`.
+    pub(super) fn into_body(mut self, headers: &mut HeaderMap) -> Result<Body, Refusal> {
+        if !self.opener.is_finished() {
+            return Ok(Body::stream(self));
+        }
+        while let Some(frame) = self.next_frame()? {
+            self.ready.push_back(frame);
+        }
+        match self.ready.back().map(Frame::trailers_ref) {
+            None => return Ok(Body::default()),
+            Some(None) if self.ready.len() == 1 => {
+                return Ok(self.ready.pop_back().and_then(|frame| frame.into_data().ok()).unwrap_or_default().into());
+            }
+            // hyper writes only the trailers that were announced.
+            Some(Some(trailers)) if !headers.contains_key(TRAILER) && !headers.contains_key(CONTENT_LENGTH) => {
+                for name in trailers.keys() {
+                    headers.append(TRAILER, HeaderValue::from_name(name.clone()));
+                }
+            }
+            Some(_) => {}
+        }
+        Ok(Body::stream(self))
+    }
+}
+
+impl<H: 'static> HttpBody for Opening<H> {
+    type Data = Bytes;
+    type Error = Refusal;
+
+    fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Polled {
+        let this = self.get_mut();
+        if let Some(frame) = this.ready.pop_front() {
+            return Poll::Ready(Some(Ok(frame)));
+        }
+        while !this.is_drained {
+            match this.next_frame()? {
+                Some(frame) => return Poll::Ready(Some(Ok(frame))),
+                None if this.is_drained => {}
+                None => ready!(this.poll_fill(cx))?,
+            }
+        }
+        Poll::Ready(None)
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.is_drained && self.ready.is_empty()
+    }
+}

@@ -1,0 +1,86 @@
+//! A plain body, sealed as it streams.
+
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use bytes::Bytes;
+use hyper::body::{Body as HttpBody, Frame};
+use sealane::Refusal;
+use sealane::lane::Sealer;
+use tokio::time::{Sleep, sleep};
+
+use crate::Body;
+use crate::body::Polled;
+
+/// How often a silent response shows life: well inside the idle time of balancers.
+pub(super) const KEEP_ALIVE: Duration = Duration::from_secs(15);
+/// Once this much is sealed it is sent, though more is ready.
+const BATCH: usize = 60 * 1024;
+
+struct Sealing {
+    plain: Body,
+    /// None once the last chunk is made.
+    sealer: Option<Sealer>,
+    first: Option<Bytes>,
+    keeps_alive: bool,
+    silence: Option<Pin<Box<Sleep>>>,
+}
+
+/// A body that is all there already comes out whole, as one chunk with a declared length.
+pub(super) async fn seal(sealer: Sealer, plain: Body, keeps_alive: bool) -> Result<Body, Refusal> {
+    let mut sealing = Sealing { plain, sealer: Some(sealer), first: None, keeps_alive, silence: None };
+    let first = poll_fn(|cx| Poll::Ready(sealing.seal_what_is_ready(cx))).await?;
+    Ok(if sealing.sealer.is_none() { first.into() } else { Body::stream(Sealing { first: Some(first), ..sealing }) })
+}
+
+impl Sealing {
+    /// Never waits, so that an event leaves at once. After an error there is no last chunk.
+    fn seal_what_is_ready(&mut self, cx: &mut Context<'_>) -> Result<Bytes, Refusal> {
+        let Some(sealer) = &mut self.sealer else { return Ok(Bytes::new()) };
+        let mut written = 0;
+        let trailers = loop {
+            if self.plain.is_end_stream() {
+                break None;
+            }
+            if written >= BATCH {
+                return Ok(sealer.flush());
+            }
+            match Pin::new(&mut self.plain).poll_frame(cx)?.map(|frame| frame.map(Frame::into_data)) {
+                Poll::Pending => return Ok(sealer.flush()),
+                Poll::Ready(None) => break None,
+                Poll::Ready(Some(Err(frame))) => break frame.into_trailers().ok(),
+                Poll::Ready(Some(Ok(data))) => {
+                    sealer.write(&data);
+                    written += data.len();
+                }
+            }
+        };
+        self.sealer.take().expect("it was just used").finish(trailers.as_ref())
+    }
+}
+
+impl HttpBody for Sealing {
+    type Data = Bytes;
+    type Error = Refusal;
+
+    fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Polled {
+        let this = self.get_mut();
+        let mut sealed = this.first.take().map_or_else(|| this.seal_what_is_ready(cx), Ok)?;
+        if sealed.is_empty() {
+            let Some(sealer) = &mut this.sealer else { return Poll::Ready(None) };
+            if !this.keeps_alive {
+                return Poll::Pending;
+            }
+            ready!(this.silence.get_or_insert_with(|| Box::pin(sleep(KEEP_ALIVE))).as_mut().poll(cx));
+            sealed = sealer.keep_alive();
+        }
+        this.silence = None;
+        Poll::Ready(Some(Ok(Frame::data(sealed))))
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.sealer.is_none() && self.first.is_none()
+    }
+}

@@ -1,0 +1,183 @@
+use std::future::poll_fn;
+use std::hash::{Hash, Hasher};
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use http::header::{HeaderName, HeaderValue};
+use http::{Method, Request, Response, request};
+use parking_lot::Mutex;
+use quick_cache::Equivalent;
+use quick_cache::sync::Cache;
+use sealane::internal::unix_ms;
+use sealane::lane::{AcceptedLane, Opener, Responder, Token};
+use sealane::{Code, Refusal, Sender};
+
+use super::opening::{Opening, poll_sealed};
+use super::{MEDIA_TYPE, NAME, sealing};
+use crate::Body;
+use crate::boundary::{bearer_token, has_media_type};
+use crate::profile::{BoxFuture, Exchange, Opened, Outer, ServerProfile, Trust, sealed_response};
+use crate::telemetry::METRICS;
+
+const SWEEP_SECONDS: u64 = 30;
+
+#[derive(Clone, Copy)]
+pub struct LaneLimits {
+    /// Past this many, the least used lanes are forgotten, and cost a key operation when they come again.
+    pub cached: usize,
+    /// For each peer, and for all anonymous senders together.
+    pub new_per_second: u32,
+}
+
+impl Default for LaneLimits {
+    fn default() -> Self {
+        Self { cached: 20_000, new_per_second: 5_000 }
+    }
+}
+
+/// Compared whole but hashed by its end, the signature, which spares hashing 2 KiB for each request.
+#[derive(PartialEq, Eq)]
+struct TokenText<T>(T);
+
+impl<T: AsRef<[u8]>> Hash for TokenText<T> {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        let text = self.0.as_ref();
+        state.write(&text[text.len().saturating_sub(86)..]);
+    }
+}
+
+impl Equivalent<TokenText<Box<[u8]>>> for TokenText<&[u8]> {
+    fn equivalent(&self, key: &TokenText<Box<[u8]>>) -> bool {
+        *self.0 == *key.0
+    }
+}
+
+#[derive(Default)]
+struct Openings {
+    second: u64,
+    by_peer: foldhash::HashMap<Option<String>, u32>,
+    swept_at: u64,
+}
+
+/// It must be made anew when the service's name changes, since cached secrets depend on that.
+pub struct LaneServer {
+    lanes: Cache<TokenText<Box<[u8]>>, Arc<AcceptedLane>>,
+    new_per_second: u32,
+    openings: Mutex<Openings>,
+}
+
+impl LaneServer {
+    pub fn new(limits: LaneLimits) -> Self {
+        Self { lanes: Cache::new(limits.cached), new_per_second: limits.new_per_second, openings: Mutex::default() }
+    }
+
+    async fn accept(&self, text: &[u8], trust: &Arc<Trust>, now: SystemTime) -> Result<Arc<AcceptedLane>, Refusal> {
+        self.lanes.remove(&TokenText(text));
+        let token = Token::verify(&String::from_utf8_lossy(text), &trust.peers, &trust.policy, now)?;
+        self.count_opening(token.sender(), trust, now)?;
+        let policy = trust.policy.clone();
+        let lane = Arc::new(trust.keys.run(move |own| token.accept(own, &policy)).await?);
+        METRICS.lanes_opened.inc();
+        self.lanes.insert(TokenText(text.into()), lane.clone());
+        Ok(lane)
+    }
+
+    /// Counted after the signature check, so that nobody can use up another sender's share.
+    fn count_opening(&self, sender: &Sender, trust: &Trust, now: SystemTime) -> Result<(), Refusal> {
+        let (mut openings, second) = (self.openings.lock(), unix_ms(now) / 1000);
+        if std::mem::replace(&mut openings.second, second) != second {
+            openings.by_peer.clear();
+        }
+        if openings.swept_at.abs_diff(second) > SWEEP_SECONDS {
+            openings.swept_at = second;
+            // Wipes the secrets of lanes that are over.
+            self.lanes.retain(|_, lane| lane.is_valid(&trust.keys.identity, &trust.peers, &trust.policy, now));
+        }
+        let count = openings.by_peer.entry(sender.name().map(Into::into)).or_default();
+        if *count >= self.new_per_second {
+            let detail = format!("this sender opens over {count} lanes a second; reuse them, or see --max-new-lanes");
+            return Err(Refusal::new(Code::Overloaded, detail));
+        }
+        *count += 1;
+        Ok(())
+    }
+
+    async fn authenticate(&self, outer: &mut Outer, trust: &Arc<Trust>) -> Result<Option<Opened>, Refusal> {
+        if !has_media_type(&outer.head.headers, sealane::lane::MEDIA_TYPE) {
+            return Ok(None);
+        }
+        if outer.head.method != Method::POST {
+            return Err(Refusal::new(
+                Code::NotSealed,
+                "a sealed request is a POST; a redirect on the way may have changed it",
+            ));
+        }
+        let (text, now) = (bearer_token(&outer.head.headers)?, SystemTime::now());
+        let cached = self.lanes.get(&TokenText(text));
+        let lane = match cached.filter(|lane| lane.is_valid(&trust.keys.identity, &trust.peers, &trust.policy, now)) {
+            Some(lane) => lane,
+            None => Box::pin(self.accept(text, trust, now)).await?,
+        };
+        // The headers share the connection's read buffer, which can be reused once they are gone.
+        outer.head.headers.clear();
+        let (mut sealed, mut arrival) = (std::mem::take(&mut outer.body), lane.arrival());
+        let request = loop {
+            let (bytes, is_last) = poll_fn(|cx| poll_sealed(&mut sealed, cx)).await?;
+            arrival.push(bytes);
+            if is_last {
+                arrival.end();
+                sealed = Body::default();
+            }
+            if let Some(request) = arrival.authenticate(&trust.policy, SystemTime::now())? {
+                break request;
+            }
+        };
+        let opening = Some(Opening::new(request.opener, sealed, |refusal| refusal));
+        let exchange = Box::new(LaneExchange { opening, responder: request.responder });
+        Ok(Some(Opened { sender: lane.sender().clone(), claim: Some(request.claim), exchange }))
+    }
+}
+
+impl ServerProfile for LaneServer {
+    fn name(&self) -> &'static str {
+        NAME
+    }
+
+    fn open<'a>(
+        &'a self,
+        outer: &'a mut Outer,
+        trust: &'a Arc<Trust>,
+    ) -> BoxFuture<'a, Result<Option<Opened>, Refusal>> {
+        Box::pin(self.authenticate(outer, trust))
+    }
+}
+
+struct LaneExchange {
+    opening: Option<Opening<request::Parts>>,
+    responder: Responder,
+}
+
+impl Exchange for LaneExchange {
+    fn request(&mut self) -> BoxFuture<'_, Result<Request<Body>, Refusal>> {
+        Box::pin(async {
+            let opening = self.opening.as_mut().expect("the request is taken once");
+            let mut head = opening.head(Opener::<request::Parts>::head).await?;
+            let body = self.opening.take().expect("it was just used").into_body(&mut head.headers)?;
+            Ok(Request::from_parts(head, body))
+        })
+    }
+
+    fn respond(&mut self, response: Response<Body>) -> BoxFuture<'_, Result<Response<Body>, Refusal>> {
+        let (head, plain) = response.into_parts();
+        let sealer = self.responder.seal(&head);
+        Box::pin(async {
+            let mut response = sealed_response(sealing::seal(sealer?, plain, true).await?, MEDIA_TYPE);
+            if response.body().whole().is_none() {
+                for (name, value) in [("incremental", "?1"), ("x-accel-buffering", "no")] {
+                    response.headers_mut().insert(HeaderName::from_static(name), HeaderValue::from_static(value));
+                }
+            }
+            Ok(response)
+        })
+    }
+}

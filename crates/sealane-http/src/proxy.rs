@@ -1,0 +1,138 @@
+//! The caller's side: plain HTTP in, sealed HTTP out.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::task::Poll;
+
+use arc_swap::ArcSwap;
+use http::header::{CONTENT_LENGTH, HOST, ORIGIN};
+use http::uri::Authority;
+use http::{Request, Response, StatusCode};
+use sealane::{Code, Refusal};
+
+use crate::gateway::UploadLimits;
+use crate::net::server::{Caller, Handler};
+use crate::telemetry::{Record, log_cut};
+use crate::{Body, Client, problem};
+
+pub struct ProxySettings {
+    pub client: Client,
+    pub uploads: UploadLimits,
+    /// Names besides `localhost` under which callers may reach the proxy.
+    pub allowed_hosts: Vec<String>,
+    pub allowed_origins: Vec<String>,
+    /// It listens beyond loopback, so any IP address is a fair `Host`.
+    pub is_remote: bool,
+}
+
+pub struct Proxy(ArcSwap<ProxySettings>);
+
+impl Proxy {
+    pub fn new(settings: ProxySettings) -> Self {
+        Self(ArcSwap::from_pointee(settings))
+    }
+
+    /// Running requests finish under the old settings.
+    pub fn update(&self, settings: ProxySettings) {
+        self.0.store(settings.into());
+    }
+}
+
+impl ProxySettings {
+    /// The proxy signs for whoever reaches it, and any web page can make a browser reach loopback.
+    fn keep_browsers_out(&self, request: &Request<Body>) -> Result<(), Refusal> {
+        let headers = request.headers();
+        let hosts = headers.get_all(HOST).into_iter().map(|host| Authority::try_from(host.as_bytes()).ok());
+        // A name that is not ours means DNS rebinding.
+        if !hosts.chain(request.uri().authority().cloned().map(Some)).all(|host| host.is_some_and(|h| self.is_ours(&h)))
+        {
+            let detail = "the Host header is not this machine; if callers use that name, add it with --allow-host";
+            return Err(Refusal::new(Code::Forbidden, detail));
+        }
+        let from_a_page = match headers.get(ORIGIN) {
+            Some(origin) => !self.allowed_origins.iter().any(|allowed| allowed == origin),
+            // Images, scripts and links carry no Origin. `none` is an address that the user typed.
+            None => headers.get("sec-fetch-site").is_some_and(|site| site != "none"),
+        };
+        if from_a_page {
+            let detail = "requests from web pages are not signed; to trust a page's origin, add it with --allow-origin";
+            return Err(Refusal::new(Code::Forbidden, detail));
+        }
+        Ok(())
+    }
+
+    fn is_ours(&self, authority: &Authority) -> bool {
+        let host = authority.host().trim_matches(['[', ']']);
+        host.parse::<IpAddr>()
+            .is_ok_and(|ip| ip.is_loopback() || (self.is_remote && !ip.to_canonical().is_unspecified()))
+            || host.eq_ignore_ascii_case("localhost")
+            || self.allowed_hosts.iter().any(|allowed| allowed.eq_ignore_ascii_case(host))
+    }
+
+    /// An error comes with its status: the caller's own mistakes are 4xx, and all else is 502.
+    async fn forward(&self, request: Request<Body>, caller: Caller) -> Result<Response<Body>, (Refusal, StatusCode)> {
+        let screened = if caller.remote.is_some() { self.keep_browsers_out(&request) } else { Ok(()) };
+        let answer = match screened {
+            Ok(()) => self.client.send(request.map(|body| self.uploads.apply(body))).await,
+            Err(refusal) => Err(refusal),
+        };
+        answer.map_err(|refusal| {
+            let is_callers =
+                matches!(refusal.code(), Code::Forbidden | Code::Malformed | Code::TooLarge | Code::Timeout);
+            let status = if is_callers && refusal.outer_status().is_none() {
+                refusal.code().status()
+            } else {
+                StatusCode::BAD_GATEWAY
+            };
+            (refusal, status)
+        })
+    }
+}
+
+impl Handler for Proxy {
+    async fn handle(self: Arc<Self>, request: Request<Body>, caller: Caller) -> Response<Body> {
+        let (settings, mut record) = (self.0.load_full(), Record::start(caller.remote));
+        record.profile = settings.client.profile_name();
+        match settings.forward(request, caller).await {
+            Ok(response) => {
+                record.finish(Ok("ok"), response.status());
+                let id = record.id;
+                keep_declared_length(response).map(|body| {
+                    body.checked(move |polled| {
+                        if let Poll::Ready(Some(Err(refusal))) = polled {
+                            log_cut(id, refusal);
+                        }
+                    })
+                })
+            }
+            Err((refusal, status)) => {
+                record.finish(Err(&refusal), status);
+                // The caller is on the proxy's own side, and may know the cause.
+                let explained = match refusal.cause() {
+                    cause if cause == refusal.detail() => refusal,
+                    cause => Refusal::new(refusal.code(), format!("{} ({cause})", refusal.detail())),
+                };
+                problem::response(&explained, status, record.id)
+            }
+        }
+    }
+}
+
+/// hyper drops a 304's `Content-Length` if it can tell that the body is empty.
+fn keep_declared_length(response: Response<Body>) -> Response<Body> {
+    if response.status() != StatusCode::NOT_MODIFIED || !response.headers().contains_key(CONTENT_LENGTH) {
+        return response;
+    }
+    response.map(|_| Body::stream(Unsized))
+}
+
+struct Unsized;
+
+impl hyper::body::Body for Unsized {
+    type Data = bytes::Bytes;
+    type Error = Refusal;
+
+    fn poll_frame(self: std::pin::Pin<&mut Self>, _: &mut std::task::Context<'_>) -> crate::body::Polled {
+        Poll::Ready(None)
+    }
+}

@@ -1,0 +1,121 @@
+//! One pipelined connection to a server, a sentinel's master or a cluster, made again when it fails.
+
+use std::time::Duration;
+
+use redis::aio::MultiplexedConnection;
+use redis::cluster::ClusterClient;
+use redis::cluster_async::ClusterConnection;
+use redis::io::tcp::TcpSettings;
+use redis::{
+    AsyncConnectionConfig, Client, Cmd, ConnectionAddr, ConnectionInfo, FromRedisValue, IntoConnectionInfo,
+    RedisConnectionInfo, RedisResult, TlsCertificates,
+};
+
+use super::address::Address;
+
+const PATIENCE: Duration = Duration::from_secs(1);
+
+pub(super) struct Dialer {
+    pub address: Address,
+    pub certificates: TlsCertificates,
+}
+
+#[derive(Clone)]
+pub(super) enum Link {
+    Single(MultiplexedConnection),
+    /// It follows redirections and reconnects by itself.
+    Cluster(ClusterConnection),
+}
+
+impl Link {
+    pub(super) async fn query<T: FromRedisValue>(&mut self, command: &Cmd) -> Result<T, String> {
+        match self {
+            Self::Single(connection) => command.query_async(connection).await,
+            Self::Cluster(connection) => command.query_async(connection).await,
+        }
+        .map_err(|error| error.to_string())
+    }
+}
+
+impl Dialer {
+    pub(super) async fn connect(&self) -> Result<Link, String> {
+        let mut failure = String::new();
+        for host in &self.address.hosts {
+            match self.connect_through(host).await {
+                Ok(link) => return Ok(link),
+                Err(error) => failure = format!("{}:{}: {error}", host.0, host.1),
+            }
+        }
+        Err(failure)
+    }
+
+    async fn connect_through(&self, host: &(String, u16)) -> Result<Link, Box<dyn std::error::Error + Send + Sync>> {
+        let server = match &self.address.master {
+            Some(name) => self.ask_sentinel(host, name).await?.ok_or("the sentinel knows no master of that name")?,
+            None => host.clone(),
+        };
+        let mut connection = self.open(self.info(&server, self.login().set_db(self.address.database))?).await?;
+        let info: String = redis::cmd("INFO").arg("cluster").query_async(&mut connection).await?;
+        if !info.contains("cluster_enabled:1") {
+            if self.address.master.is_none() && self.address.hosts.len() > 1 {
+                return Err("it is not part of a cluster".into());
+            }
+            return Ok(Link::Single(connection));
+        }
+        let seeds =
+            self.address.hosts.iter().map(|host| self.info(host, self.login())).collect::<RedisResult<Vec<_>>>()?;
+        let mut cluster = ClusterClient::builder(seeds)
+            .tcp_settings(TcpSettings::default().set_nodelay(true))
+            .connection_timeout(PATIENCE)
+            .response_timeout(PATIENCE)
+            .retries(2)
+            .min_retry_wait(10)
+            .max_retry_wait(50);
+        if self.address.is_tls {
+            cluster = cluster.certs(self.certificates.clone());
+        }
+        Ok(Link::Cluster(cluster.build()?.get_async_connection().await?))
+    }
+
+    /// Sentinels often have no password though their master does.
+    async fn ask_sentinel(&self, sentinel: &(String, u16), name: &str) -> RedisResult<Option<(String, u16)>> {
+        let ask = async |login| {
+            let mut connection = self.open(self.info(sentinel, login)?).await?;
+            redis::cmd("SENTINEL").arg("get-master-addr-by-name").arg(name).query_async(&mut connection).await
+        };
+        match ask(RedisConnectionInfo::default()).await {
+            Err(error) if error.code() == Some("NOAUTH") => ask(self.login()).await,
+            answer => answer,
+        }
+    }
+
+    fn login(&self) -> RedisConnectionInfo {
+        let mut login = RedisConnectionInfo::default();
+        if let Some(user) = &self.address.user {
+            login = login.set_username(user);
+        }
+        if let Some(password) = &self.address.password {
+            login = login.set_password(password.as_str());
+        }
+        login
+    }
+
+    fn info(&self, (host, port): &(String, u16), login: RedisConnectionInfo) -> RedisResult<ConnectionInfo> {
+        let address = match self.address.is_tls {
+            true => ConnectionAddr::TcpTls { host: host.clone(), port: *port, insecure: false, tls_params: None },
+            false => ConnectionAddr::Tcp(host.clone(), *port),
+        };
+        let tcp = TcpSettings::default().set_nodelay(true);
+        Ok(address.into_connection_info()?.set_redis_settings(login).set_tcp_settings(tcp))
+    }
+
+    async fn open(&self, info: ConnectionInfo) -> RedisResult<MultiplexedConnection> {
+        let client = match self.address.is_tls {
+            true => Client::build_with_tls(info, self.certificates.clone())?,
+            false => Client::open(info)?,
+        };
+        let config =
+            AsyncConnectionConfig::new().set_connection_timeout(Some(PATIENCE)).set_response_timeout(Some(PATIENCE));
+        client.get_multiplexed_async_connection_with_config(&config).await
+    }
+}
