@@ -4,4 +4,6 @@ mod file_outputs;
 mod files;
 mod key_commands;
 mod key_formats;
+mod refusals;
 mod support;
+mod transparency;

@@ -1,5 +1,8 @@
 //! What the tests of the real binary share.
 
+pub mod http;
+pub mod servers;
+
 use std::fs;
 use std::path::PathBuf;
 use std::process::{Command, Output, Stdio};

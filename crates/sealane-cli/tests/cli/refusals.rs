@@ -1,0 +1,244 @@
+//! Bad input gets its refusal, and never reaches the API as a whole request.
+
+use std::io::{Read, Write};
+use std::net::TcpListener;
+use std::time::{Duration, SystemTime};
+
+use http::Request;
+
+use crate::support::Sandbox;
+use crate::support::http::{Sealed, connect, post, read_reply};
+use crate::support::servers::{Pair, free_port};
+
+#[test]
+fn the_gateway_names_each_refusal() {
+    let Pair { sandbox, gateway, api: _api, .. } = &Pair::start("", "");
+    sandbox.ok("sealane keygen stranger");
+    let (now, to, seconds) = (SystemTime::now(), &gateway.address, Duration::from_secs);
+    let lane = sandbox.lane("shop", now);
+    let changed = |change: fn(&mut Sealed)| {
+        let mut sealed = Sealed::get(&lane, now, "/refused");
+        change(&mut sealed);
+        sealed.send(to)
+    };
+    let from = |name, time| Sealed::get(&sandbox.lane(name, time), time, "/refused").send(to);
+    let slow = from("shop", SystemTime::now() - seconds(94));
+    assert!(slow.text().contains(" s behind") && slow.text().contains("dated 9"), "{}", slow.text());
+    let mut cases = vec![
+        (slow, 401, "clock-skew"),
+        (from("shop", now + seconds(200)), 401, "clock-skew"),
+        (from("shop", now - seconds(400)), 401, "token-expired"),
+        (from("stranger", now), 401, "token-invalid"),
+        (changed(|sealed| sealed.token.insert(200, 'A')), 401, "token-invalid"),
+        (post(to, "content-type: application/sealane\r\n", b"x"), 401, "token-missing"),
+        (post(to, "content-type: application/json\r\n", b"{}"), 415, "not-sealed"),
+        (sandbox.curl(&gateway.url()), 415, "not-sealed"),
+        (changed(|sealed| sealed.body[0] ^= 1), 400, "tampered"),
+        (changed(|sealed| sealed.body[50] ^= 1), 400, "tampered"),
+        (changed(|sealed| sealed.body[40] ^= 0x80), 400, "tampered"),
+        (changed(|sealed| sealed.body[41] = 0xff), 400, "malformed"),
+        (changed(|sealed| sealed.body.clear()), 400, "malformed"),
+        (changed(|sealed| sealed.body.truncate(60)), 400, "malformed"),
+        (changed(|sealed| sealed.body.push(0)), 400, "malformed"),
+    ];
+    let once = Sealed::get(&lane, SystemTime::now(), "/once");
+    let accepted = once.send(to);
+    assert_eq!((accepted.status, accepted.header("cache-control")), (200, Some("no-store, no-transform")));
+    cases.push((once.send(to), 409, "replayed"));
+    sandbox.ok("rm api.pub; sealane keygen other; cp other.pub api.pub");
+    cases.push((from("shop", now), 400, "unknown-key"));
+
+    for (reply, status, code) in cases {
+        assert_eq!((reply.outcome(), reply.json()["code"].as_str()), ((status, code), Some(code)), "{}", reply.text());
+        assert_eq!(reply.header("content-type"), Some("application/problem+json"));
+        assert_eq!((reply.header("date").is_some(), reply.header("www-authenticate").is_some()), (true, status == 401));
+        gateway.wait_for_log(reply.header("sealane-request-id").unwrap());
+    }
+    assert_eq!(sandbox.api_requests(), ["GET /once"]);
+    assert!(!gateway.log().contains(&lane.token()[100..140]));
+}
+
+#[test]
+fn an_upload_that_fails_late_is_never_whole_at_the_api() {
+    let Pair { sandbox, gateway, api: _api, .. } = &Pair::start("", "");
+    let (lane, body) = (sandbox.lane("shop", SystemTime::now()), vec![7; 200_000]);
+    let damages: [(fn(&mut Vec<u8>), &str); 3] = [
+        (|body| *body.last_mut().unwrap() ^= 1, "tampered"),
+        (|body| body.truncate(40 + 3 * (4 + 65_536 + 16)), "malformed"),
+        (|body| body.push(0), "malformed"),
+    ];
+    for (damage, code) in damages {
+        for request in [Request::post("/"), Request::get("/"), Request::post("/").header("content-length", body.len())]
+        {
+            let mut sealed = Sealed::new(&lane, SystemTime::now(), request, &body);
+            damage(&mut sealed.body);
+            assert_eq!(sealed.call(&gateway.address).outcome(), (400, code));
+        }
+    }
+    for declared in [body.len() - 1, body.len() + 1] {
+        let request = Request::post("/").header("content-length", declared);
+        assert_eq!(
+            Sealed::new(&lane, SystemTime::now(), request, &body).call(&gateway.address).outcome(),
+            (400, "malformed")
+        );
+    }
+    assert_eq!(Sealed::get(&lane, SystemTime::now(), "/good").call(&gateway.address).status, 200);
+    assert_eq!(sandbox.api_requests(), ["GET /good"]);
+}
+
+#[test]
+fn a_sender_cannot_pose_as_another_or_leave_its_path() {
+    let Pair { sandbox, gateway, api, .. } = &Pair::start("", "");
+    let lane = sandbox.lane("shop", SystemTime::now());
+    let call = |request| Sealed::new(&lane, SystemTime::now(), request, b"").call(&gateway.address);
+    let dropped = [
+        "sealane_sender",
+        "sealane-unsealed",
+        "forwarded",
+        "x_forwarded-for",
+        "x-hop",
+        "keep-alive",
+        "transfer-encoding",
+    ];
+    let mut request = Request::get("http://elsewhere.example/").header("host", "elsewhere.example");
+    request = request.header("connection", "x-hop, sealane-sender").header("Sealane-Sender", "admin");
+    let reply = call(dropped.iter().fold(request, |request, name| request.header(*name, "chunked")));
+    assert_eq!([reply.api_saw("sealane-sender"), reply.api_saw("host")], [["shop"], [api.address.as_str()]]);
+    assert!(sandbox.ok("sealane key show shop.pub").contains(&reply.api_saw("sealane-sender-key")[0]));
+    dropped.iter().for_each(|name| assert!(reply.api_saw(name).is_empty(), "{name}"));
+
+    for path in ["/a/../b", "/./a", "/a/%2e%2E/b", "/a/..%2fb", "/a/..;/b", "/a\\..\\b", "/a/.."] {
+        assert_eq!(call(Request::get(path)).outcome(), (400, "malformed"), "{path}");
+    }
+    assert_eq!(call(Request::connect("/")).outcome(), (400, "malformed"));
+    assert_eq!(call(Request::get("/").header("upgrade", "websocket")).outcome(), (400, "malformed"));
+    assert_eq!(sandbox.api_requests(), ["GET /"]);
+}
+
+#[test]
+fn strangers_need_both_sides_to_agree() {
+    let Pair { sandbox, gateway, api, .. } = &Pair::start("", "");
+    let open = sandbox.start_gateway(&api.url(), "--allow-anonymous");
+    sandbox.ok("sealane keygen stranger --sign-with p256");
+    let call = |url: String, options| format!("sealane call {url} --key stranger.key --to api.pub {options}");
+    sandbox.fails(&call(gateway.url(), "--anonymous"), 1, "token-invalid");
+    sandbox.fails(&call(open.url(), ""), 1, "needs --anonymous");
+    let seen = sandbox.ok(&call(open.url(), "--anonymous"));
+    assert!(seen.contains("\"sealane-sender-key\"") && !seen.contains("\"sealane-sender\""), "{seen}");
+    sandbox.fails(&call(open.url(), "--anonymous --service other"), 1, "--service");
+}
+
+#[test]
+fn a_web_page_cannot_use_the_proxy() {
+    let Pair { sandbox, proxy, gateway, api: _api } =
+        &Pair::start("", "--allow-host shop.internal --allow-origin http://app.example");
+    let status = |header: &str| sandbox.curl(&format!("-H '{header}' {}", proxy.url())).status;
+    for header in [
+        "Host: evil.example",
+        "Host: localhost.evil.example",
+        "Host: 0.0.0.0",
+        "Origin: http://evil.example",
+        "Origin: null",
+        "Sec-Fetch-Site: cross-site",
+    ] {
+        assert_eq!(status(header), 403, "{header}");
+    }
+    assert!(sandbox.api_requests().is_empty());
+    for header in [
+        "Host: localhost:1",
+        "Host: [::1]",
+        "Host: shop.internal:80",
+        "Origin: http://app.example",
+        "Sec-Fetch-Site: none",
+    ] {
+        assert_eq!(status(header), 200, "{header}");
+    }
+    let line = format!("sealane proxy --upstream {} --key shop.key --to api.pub --listen", gateway.url());
+    sandbox.fails(&format!("{line} 0.0.0.0:0 --check"), 2, "--allow-remote");
+    let _on_socket = sandbox.start(&format!("{line} unix:proxy.sock"));
+    assert_eq!(sandbox.curl("--unix-socket proxy.sock http://any.example/").status, 200);
+    assert_eq!(sandbox.ok("stat -c %a proxy.sock"), "600\n");
+}
+
+/// Reads one request with a declared length, and answers with `answer`, or just closes.
+fn fake_gateway(listener: &TcpListener, answer: &[u8]) -> Vec<u8> {
+    let (mut stream, mut request, mut byte) = (listener.accept().unwrap().0, Vec::new(), [0]);
+    while !request.ends_with(b"\r\n\r\n") {
+        stream.read_exact(&mut byte).unwrap();
+        request.extend(byte);
+    }
+    let head = String::from_utf8(request).unwrap();
+    let mut body = vec![0; head.split("content-length: ").nth(1).unwrap().lines().next().unwrap().parse().unwrap()];
+    stream.read_exact(&mut body).unwrap();
+    stream.write_all(answer).unwrap();
+    body
+}
+
+#[test]
+fn the_proxy_passes_on_nothing_that_it_cannot_verify() {
+    let (sandbox, listener) = (Sandbox::with_keys(), TcpListener::bind("127.0.0.1:0").unwrap());
+    let proxy = sandbox.start_proxy(&format!("http://{}", listener.local_addr().unwrap()), "");
+    let exchange = |answers: &[&[u8]]| {
+        std::thread::scope(|scope| {
+            let bodies =
+                scope.spawn(|| answers.iter().map(|answer| fake_gateway(&listener, answer)).collect::<Vec<_>>());
+            (sandbox.curl(&format!("-d pay {}", proxy.url())), bodies.join().unwrap())
+        })
+    };
+    let sealed = b"HTTP/1.0 200 OK\r\ncontent-type: application/sealane\r\n\r\n";
+    for (answer, code, detail) in [
+        (&b"HTTP/1.0 200 OK\r\n\r\n{\"approved\":true}"[..], "unsealed-response", "status 200"),
+        (b"HTTP/1.0 503 Busy\r\n\r\n", "unsealed-response", "status 503"),
+        (
+            b"HTTP/1.0 409 No\r\nsealane-error: replayed\r\n\r\n{\"detail\":\"\\u001b[2J\"}",
+            "replayed",
+            "409; not authenticated): ?[2J",
+        ),
+        (sealed, "tampered", "cut"),
+        (&[&sealed[..], &[0; 16], &[0x80, 0, 0, 0], &[0; 16]].concat(), "tampered", "changed"),
+    ] {
+        let (reply, _) = exchange(&[answer]);
+        assert_eq!(reply.outcome(), (502, code));
+        assert!(reply.text().contains(detail) && !reply.text().contains("approved"), "{}", reply.text());
+    }
+
+    // After a dead connection: once more, with the same nonce and time and a new salt.
+    let (reply, bodies) = exchange(&[b"", b""]);
+    assert_eq!(reply.outcome(), (502, "unreachable"));
+    assert!(bodies[0][..24] == bodies[1][..24] && bodies[0][24..40] != bodies[1][24..40]);
+}
+
+#[test]
+fn the_gateways_own_failures_are_sealed() {
+    let Pair { sandbox, proxy, gateway: _gateway, api } = &mut Pair::start("--timeout 1", "");
+    assert_eq!(sandbox.curl(&format!("{}/?wait=never", proxy.url())).outcome(), (504, "upstream-timeout"));
+    api.kill();
+    let reply = sandbox.curl(&proxy.url());
+    assert_eq!(reply.outcome(), (502, "unreachable"));
+    assert!(reply.text().contains("the API") && !reply.text().contains(&api.address));
+    let lost = sandbox.start_proxy(&format!("http://127.0.0.1:{}", free_port()), "");
+    assert!(sandbox.curl(&lost.url()).text().contains("the gateway cannot be reached"));
+}
+
+#[test]
+fn each_limit_has_its_refusal() {
+    let Pair { sandbox, gateway, proxy, api } = &Pair::start("--idle-timeout 1 --max-new-lanes 1", "");
+    let huge = sandbox.curl(&format!("-H \"x: $(head -c 70000 /dev/zero | tr '\\0' a)\" {}", proxy.url()));
+    assert_eq!(huge.outcome(), (413, "too-large"));
+
+    let fresh = || Sealed::get(&sandbox.lane("shop", SystemTime::now()), SystemTime::now(), "/");
+    let sealed = fresh();
+    let mut stalled = connect(&gateway.address);
+    write!(stalled, "POST / HTTP/1.0\r\ncontent-length: 999\r\n{}\r\n", sealed.headers()).unwrap();
+    assert_eq!(read_reply(stalled).outcome(), (408, "timeout"));
+    for opening in ["", "POST / HT"] {
+        let mut silent = connect(&gateway.address);
+        silent.write_all(opening.as_bytes()).unwrap();
+        silent.read_to_end(&mut Vec::new()).expect("the gateway closes the connection");
+    }
+    assert!((0..200).any(|_| fresh().send(&gateway.address).outcome() == (503, "overloaded")));
+
+    let small = sandbox.start_gateway(&api.url(), "--max-connections 2");
+    let _held = [connect(&small.address), connect(&small.address)];
+    assert_eq!(sandbox.curl(&small.url()).outcome(), (503, "overloaded"));
+}

@@ -1,0 +1,190 @@
+//! Servers for tests: all on loopback, and gone when their test ends.
+
+use std::fs::File;
+use std::net::{TcpListener, TcpStream};
+use std::path::PathBuf;
+use std::process::{Child, ExitStatus};
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::time::{Duration, Instant};
+
+use super::Sandbox;
+
+/// Waits for what must come. The limit only turns a hang into a failure.
+#[track_caller]
+pub fn eventually<T>(what: &str, mut check: impl FnMut() -> Option<T>) -> T {
+    let started = Instant::now();
+    loop {
+        if let Some(value) = check() {
+            return value;
+        }
+        assert!(started.elapsed() < Duration::from_secs(60), "never happened: {what}");
+        std::thread::sleep(Duration::from_millis(20));
+    }
+}
+
+/// A port for a server that cannot choose its own, or must come back on the same one. It is below the range
+/// from which the system hands out ports, so that no connection takes it meanwhile.
+pub fn free_port() -> u16 {
+    static NEXT: AtomicU32 = AtomicU32::new(0);
+    let candidate = || (10_000 + (std::process::id() * 211 + NEXT.fetch_add(1, Ordering::Relaxed)) % 20_000) as u16;
+    std::iter::repeat_with(candidate).find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok()).unwrap()
+}
+
+pub struct Server {
+    child: Child,
+    log: PathBuf,
+    /// `HOST:PORT`, or `unix:PATH`.
+    pub address: String,
+}
+
+impl Sandbox {
+    fn spawn(&self, line: &str) -> Server {
+        static COUNT: AtomicU32 = AtomicU32::new(0);
+        let log = self.path(&format!("server-{}.log", COUNT.fetch_add(1, Ordering::Relaxed)));
+        let file = File::create(&log).unwrap();
+        // The server ends with the test's thread, even if that is killed.
+        let mut command = self.command(&format!("exec setpriv --pdeathsig KILL {line}"));
+        let child = command.stdout(file.try_clone().unwrap()).stderr(file).spawn().unwrap();
+        Server { child, log, address: String::new() }
+    }
+
+    /// Starts a server that logs `listening` with its address.
+    #[track_caller]
+    pub fn start(&self, line: &str) -> Server {
+        let mut server = self.spawn(line);
+        server.address = eventually(line, || {
+            server.assert_running();
+            server.logged_value("listening", "address")
+        });
+        server
+    }
+
+    /// Starts any other server, which listens on `port`.
+    #[track_caller]
+    pub fn start_on(&self, port: u16, line: &str) -> Server {
+        let mut server = self.spawn(line);
+        server.address = format!("127.0.0.1:{port}");
+        eventually(line, || {
+            server.assert_running();
+            TcpStream::connect(&server.address).ok()
+        });
+        server
+    }
+
+    pub fn start_api(&self) -> Server {
+        self.start(concat!("python3 '", env!("CARGO_MANIFEST_DIR"), "/tests/cli/support/api.py'"))
+    }
+
+    /// The requests that have reached an API whole, as `METHOD TARGET`.
+    pub fn api_requests(&self) -> Vec<String> {
+        std::fs::read_to_string(self.path("api.log")).unwrap_or_default().lines().map(Into::into).collect()
+    }
+
+    /// `listen` follows the port in nginx's directive of that name, and `directives` go into the same server.
+    pub fn start_nginx(&self, listen: &str, directives: &str) -> Server {
+        let port = free_port();
+        let folders: String = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
+            .map(|kind| format!("{kind}_temp_path {kind};"))
+            .concat();
+        let server = format!("server {{ listen 127.0.0.1:{port} {listen}; client_max_body_size 0; {directives} }}");
+        let config = format!(
+            "daemon off; master_process off; pid nginx.pid; events {{}} http {{ access_log off; {folders} {server} }}"
+        );
+        self.write(&format!("nginx-{port}.conf"), config);
+        self.start_on(port, &format!("nginx -e stderr -p \"$PWD\" -c nginx-{port}.conf"))
+    }
+}
+
+impl Server {
+    pub fn url(&self) -> String {
+        format!("http://{}", self.address)
+    }
+
+    pub fn log(&self) -> String {
+        String::from_utf8_lossy(&std::fs::read(&self.log).unwrap()).into()
+    }
+
+    /// A field of the first line with `message`, in a text or JSON log.
+    pub fn logged_value(&self, message: &str, field: &str) -> Option<String> {
+        let log = self.log().replace("\":\"", "=");
+        let line = log.split_inclusive('\n').find(|line| line.contains(message) && line.ends_with('\n'))?;
+        Some(line.split_once(&format!("{field}="))?.1.split([' ', '"', '\n']).next()?.into())
+    }
+
+    #[track_caller]
+    pub fn wait_for_log(&self, text: &str) {
+        eventually(&format!("a log line with {text:?}"), || self.log().contains(text).then_some(()));
+    }
+
+    #[track_caller]
+    fn assert_running(&mut self) {
+        assert!(self.child.try_wait().unwrap().is_none(), "the server ended: {}", self.log());
+    }
+
+    pub fn signal(&self, name: &str) {
+        let kill = format!("kill -{name} {}", self.child.id());
+        assert!(std::process::Command::new("bash").args(["-c", &kill]).status().unwrap().success());
+    }
+
+    pub fn wait(&mut self) -> ExitStatus {
+        eventually("the server's exit", || self.child.try_wait().unwrap())
+    }
+
+    /// `kill -9`.
+    pub fn kill(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+
+    pub fn peak_memory_mib(&self) -> u64 {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.child.id())).unwrap();
+        let line = status.lines().find(|line| line.starts_with("VmHWM:")).unwrap();
+        line.split_whitespace().nth(1).unwrap().parse::<u64>().unwrap() / 1024
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        self.kill();
+        if std::thread::panicking() {
+            eprintln!("--- the log of {}\n{}", self.address, self.log());
+        }
+    }
+}
+
+/// caller → proxy → gateway → API, with the identities `shop` and `api`.
+pub struct Pair {
+    pub proxy: Server,
+    pub gateway: Server,
+    pub api: Server,
+    pub sandbox: Sandbox,
+}
+
+impl Sandbox {
+    /// With `api.key`, `shop.key`, their public halves, and `shop` in `peers`.
+    pub fn with_keys() -> Self {
+        let sandbox = Self::new();
+        sandbox.ok("sealane keygen api && sealane keygen shop && mkdir peers && cp shop.pub peers/");
+        sandbox
+    }
+
+    #[track_caller]
+    pub fn start_gateway(&self, upstream: &str, options: &str) -> Server {
+        let listen = if options.contains("--listen") { "" } else { "--listen 0" };
+        self.start(&format!("sealane gateway {listen} --upstream {upstream} --key api.key --peers peers {options}"))
+    }
+
+    #[track_caller]
+    pub fn start_proxy(&self, upstream: &str, options: &str) -> Server {
+        self.start(&format!("sealane proxy --listen 0 --upstream {upstream} --key shop.key --to api.pub {options}"))
+    }
+}
+
+impl Pair {
+    pub fn start(gateway_options: &str, proxy_options: &str) -> Self {
+        let sandbox = Sandbox::with_keys();
+        let api = sandbox.start_api();
+        let gateway = sandbox.start_gateway(&api.url(), gateway_options);
+        Self { proxy: sandbox.start_proxy(&gateway.url(), proxy_options), gateway, api, sandbox }
+    }
+}
