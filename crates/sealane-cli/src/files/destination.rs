@@ -14,6 +14,7 @@ use super::staged::Staged;
 use super::terminal::TextOnly;
 use crate::failure::{Context, Failure, Outcome};
 use crate::keys::reader::read_secret_bytes;
+use crate::output::folder_of;
 
 pub struct Destination {
     name: String,
@@ -83,7 +84,7 @@ impl Destination {
             Target::Stream(mut stream) => produce(&mut stream).map(drop),
             Target::File { path, replace } => {
                 let mut staged = Staged::beside(&path).or_failed(&cannot_write)?;
-                produce(staged.file())?;
+                produce(&mut staged)?;
                 staged.commit(&path, replace).map_err(|error| match error.kind() {
                     io::ErrorKind::AlreadyExists => already_exists(&self.name),
                     _ => Failure::failed(format!("{cannot_write}: {error}")),
@@ -98,7 +99,8 @@ fn holds_data(file: &Metadata) -> bool {
 }
 
 fn is_descriptor(path: &Path) -> bool {
-    ["/dev/stdout", "/dev/stderr", "/dev/fd", "/proc/self/fd"].iter().any(|prefix| path.starts_with(prefix))
+    matches!(path.to_str(), Some("/dev/stdout" | "/dev/stderr"))
+        || matches!(folder_of(path).to_str(), Some("/dev/fd" | "/proc/self/fd"))
 }
 
 /// Compares files and not names, so that no link or other spelling gets past it.

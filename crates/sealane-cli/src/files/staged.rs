@@ -1,11 +1,12 @@
 //! The temporary file that becomes the output, or is removed: after an error, and after a signal too.
 
 use std::fs::{self, File};
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, IoSlice, IsTerminal, Write};
 use std::path::Path;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::mpsc::{self, SyncSender};
 use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
-use std::thread;
+use std::thread::{self, JoinHandle};
 
 use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGXFSZ};
 use signal_hook::flag;
@@ -32,7 +33,33 @@ fn progress() -> MutexGuard<'static, Progress> {
 }
 
 /// A file that only its owner can read. There is one at a time.
-pub struct Staged(File);
+pub struct Staged {
+    file: File,
+    unsynced: usize,
+    syncer: Option<Syncer>,
+}
+
+/// Sends data to the disk while more is being made, so that the last sync has little left to wait for.
+struct Syncer {
+    wake: SyncSender<()>,
+    thread: JoinHandle<io::Result<()>>,
+}
+
+impl Syncer {
+    const EVERY: usize = 16 << 20;
+
+    fn start(file: &File) -> io::Result<Self> {
+        let (file, (wake, woken)) = (file.try_clone()?, mpsc::sync_channel(1));
+        let thread = thread::Builder::new().spawn(move || woken.iter().try_for_each(|()| file.sync_data()))?;
+        Ok(Self { wake, thread })
+    }
+
+    /// The system reports a failed write to one sync only, so this thread's result counts.
+    fn finish(self) -> io::Result<()> {
+        drop(self.wake);
+        self.thread.join().expect("syncing does not panic")
+    }
+}
 
 impl Staged {
     pub fn beside(path: &Path) -> io::Result<Self> {
@@ -42,16 +69,13 @@ impl Staged {
         let made = tempfile::Builder::new().prefix(".sealane-").suffix(".tmp").tempfile_in(folder_of(path));
         let (file, temporary) = made.map_err(|error| io::Error::from(error.kind()))?.into_parts();
         *progress = Progress::Writing(temporary);
-        Ok(Self(file))
+        Ok(Self { file, unsynced: 0, syncer: None })
     }
 
-    pub fn file(&mut self) -> &mut File {
-        &mut self.0
-    }
-
-    pub fn commit(self, path: &Path, replace: bool) -> io::Result<()> {
+    pub fn commit(mut self, path: &Path, replace: bool) -> io::Result<()> {
         // The user may delete the original next, and some file systems report a full disk only now.
-        self.0.sync_all()?;
+        self.syncer.take().map_or(Ok(()), Syncer::finish)?;
+        self.file.sync_all()?;
         stop_if_signalled();
         let mut progress = progress();
         let Progress::Writing(temporary) = std::mem::replace(&mut *progress, Progress::NoFile) else {
@@ -62,6 +86,28 @@ impl Staged {
         *progress = Progress::Committed;
         // The output is in place. A folder that cannot be read or synced is no reason to say otherwise.
         let _ = File::open(folder_of(path)).and_then(|folder| folder.sync_all());
+        Ok(())
+    }
+}
+
+impl Write for Staged {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.write_vectored(&[IoSlice::new(bytes)])
+    }
+
+    fn write_vectored(&mut self, parts: &[IoSlice<'_>]) -> io::Result<usize> {
+        let count = self.file.write_vectored(parts)?;
+        self.unsynced += count;
+        if self.unsynced >= Syncer::EVERY {
+            self.unsynced = 0;
+            // It only saves time, so a syncer that cannot start or is still busy is no failure.
+            self.syncer = self.syncer.take().or_else(|| Syncer::start(&self.file).ok());
+            let _ = self.syncer.as_ref().map(|syncer| syncer.wake.try_send(()));
+        }
+        Ok(count)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
         Ok(())
     }
 }

@@ -16,14 +16,17 @@ const PIECE_LEN: usize = LINE_LEN / 4 * 3 * 1024;
 
 /// Appends the visible ASCII characters of `text`. That one rule undoes line endings, indents, byte order marks,
 /// no-break spaces and UTF-16. It hides no change, since what is decoded is authenticated.
-pub(super) fn visible(text: &[u8], kept: &mut Vec<u8>) {
-    let mut length = kept.len();
-    kept.resize(length + text.len(), 0);
-    for &byte in text {
-        kept[length] = byte;
-        length += usize::from(byte.is_ascii_graphic());
+pub(super) fn visible(mut text: &[u8], kept: &mut Vec<u8>) {
+    // With no early exit, the test of a whole line compiles to vector instructions.
+    let is_clean = |line: &[u8; LINE_LEN]| line.iter().fold(true, |clean, byte| clean & byte.is_ascii_graphic());
+    while !text.is_empty() {
+        let run = match text.split_first_chunk() {
+            Some((line, [b'\n' | b'\r', ..])) if is_clean(line) => LINE_LEN,
+            _ => text.iter().take_while(|byte| byte.is_ascii_graphic()).count(),
+        };
+        kept.extend_from_slice(&text[..run]);
+        text = text.get(run + 1..).unwrap_or_default();
     }
-    kept.truncate(length);
 }
 
 /// Where sealed bytes go: straight to the output, or through armor.

@@ -1,6 +1,7 @@
 //! A run of chunks in one buffer: the unit that is read, sealed or opened in place, and written.
 
 use std::io::{self, IoSlice, Read, Write};
+use std::ops::{Deref, DerefMut};
 
 use super::cipher::{ChunkCipher, chunk_nonce, sealed_len};
 use super::signature::{Layout, Segment, Signer, Verifier};
@@ -33,6 +34,37 @@ impl<S> Body<S> {
     }
 }
 
+/// A buffer that starts in the middle of a page. A large allocation starts just past a page's edge, and on AMD
+/// processors the kernel's copy to such an address is markedly slower.
+struct MidPage {
+    bytes: Vec<u8>,
+    start: usize,
+}
+
+impl MidPage {
+    fn new(length: usize) -> Self {
+        const PAGE: usize = 4096;
+        let mut bytes = vec![0; length + PAGE];
+        let start = (PAGE / 2).wrapping_sub(bytes.as_ptr().addr()) % PAGE;
+        bytes.truncate(start + length);
+        Self { bytes, start }
+    }
+}
+
+impl Deref for MidPage {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        &self.bytes[self.start..]
+    }
+}
+
+impl DerefMut for MidPage {
+    fn deref_mut(&mut self) -> &mut [u8] {
+        &mut self.bytes[self.start..]
+    }
+}
+
 /// Each chunk has a slot of its sealed size, so that plaintext has gaps and ciphertext has none.
 pub(super) struct Batch {
     /// The index of the first chunk.
@@ -42,7 +74,7 @@ pub(super) struct Batch {
     pub plain_len: usize,
     pub chunks: usize,
     slot_len: usize,
-    slots: Vec<u8>,
+    slots: MidPage,
     sealed_len: usize,
     trailers: Vec<u8>,
 }
@@ -50,7 +82,7 @@ pub(super) struct Batch {
 impl Batch {
     pub fn new<S>(body: &Body<S>, chunks: usize) -> Self {
         let slot_len = sealed_len(body.cipher, CHUNK_LEN);
-        let slots = vec![0; chunks * slot_len + body.layout.trailer_len];
+        let slots = MidPage::new(chunks * slot_len + body.layout.trailer_len);
         Self { first: 0, last: false, plain_len: 0, chunks, slot_len, slots, sealed_len: 0, trailers: Vec::new() }
     }
 

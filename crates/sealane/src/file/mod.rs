@@ -49,5 +49,9 @@ type FileKey = zeroize::Zeroizing<[u8; 32]>;
 
 type Result<T = (), E = Error> = std::result::Result<T, E>;
 
+#[cfg(doctest)]
+#[doc = include_str!("../../../../docs/files.md")]
+struct Manual;
+
 #[cfg(test)]
 mod tests;
