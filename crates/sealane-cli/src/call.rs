@@ -20,7 +20,6 @@ use crate::config::values;
 use crate::failure::{Context, Failure, Outcome};
 use crate::output;
 use crate::sender::SenderArgs;
-use crate::serve::own_keys::KeySource;
 use crate::serve::process::runtime;
 
 /// What a browser would encode in an address that is typed.
@@ -76,7 +75,7 @@ impl Call {
                 return Err(Failure::usage("the URL must start with http:// or https://, or --base be given"));
             }
         };
-        let client = self.sender.client(&base, &KeySource::open(&self.sender.own)?.keys)?;
+        let client = self.sender.client(&base, &self.sender.own.read_once()?)?;
         let runtime = runtime(1)?;
         let outcome = runtime.block_on(async {
             let response = client.send(self.request(uri)?).await.map_err(explain)?;

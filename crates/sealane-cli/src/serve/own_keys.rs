@@ -30,6 +30,15 @@ impl OwnKeyArgs {
         !self.key.is_empty() || self.worker.is_some()
     }
 
+    /// For a command that does not stay to wait for a worker.
+    pub fn read_once(&self) -> Outcome<OwnKeys> {
+        let source = KeySource::open(self)?;
+        if let Some(remote) = source.remote.filter(|remote| remote.listed.is_empty()) {
+            remote.client.list().or_failed("worker-unavailable")?;
+        }
+        Ok(source.keys)
+    }
+
     pub fn files(&self) -> impl Iterator<Item = &PathBuf> {
         self.key.iter().chain(&self.reader.passphrase_file)
     }

@@ -1,9 +1,14 @@
 //! Tests of the real binary. They form one program, which is linked once.
 
+mod config;
 mod file_outputs;
 mod files;
 mod key_commands;
 mod key_formats;
+mod operation;
 mod refusals;
+mod reloading;
+mod replay;
 mod support;
+mod tls;
 mod transparency;

@@ -188,3 +188,16 @@ impl Pair {
         Self { proxy: sandbox.start_proxy(&gateway.url(), proxy_options), gateway, api, sandbox }
     }
 }
+
+impl Sandbox {
+    /// `ca.pem`, and under it `server` and `client` for 127.0.0.1, each as `.pem`, `.key` and `.p12`.
+    pub fn make_certificates(&self) {
+        self.ok("set -e; new='openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes'
+            $new -subj /CN=ca -keyout ca.key -out ca.pem
+            for name in server client; do
+                $new -subj /CN=$name -CA ca.pem -CAkey ca.key -keyout $name.key -out $name.pem \
+                    -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE
+                openssl pkcs12 -export -in $name.pem -inkey $name.key -certfile ca.pem -passout pass: -out $name.p12
+            done");
+    }
+}

@@ -1,0 +1,158 @@
+//! The TOML file, variables, routes, CORS and migration.
+
+use crate::support::Sandbox;
+
+#[test]
+fn routes_decide_where_a_request_goes_and_who_may_send_it() {
+    let sandbox = Sandbox::with_keys();
+    sandbox.ok("sealane keygen ops && cp ops.pub peers/ && sealane keygen stranger");
+    let [main, admin] = [sandbox.start_api(), sandbox.start_api()];
+    let config = format!(
+        r#"listen = 0
+        key = "../api.key"
+        peers = "../peers"
+        cors_origin = ["https://App.example/"]
+
+        [[route]]
+        prefix = "/shop/"
+        upstream = "{main}"
+        preserve-host = true
+
+        [[route]]
+        prefix = "/shop/admin"
+        upstream = "{admin}/v2"
+        strip-prefix = true
+        peers = ["ops"]
+        methods = ["get"]
+
+        [[route]]
+        prefix = "/signup"
+        upstream = "{main}"
+        allow-anonymous = true
+
+        [[route]]
+        prefix = "/health"
+        upstream = "{main}"
+        methods = "GET"
+        unsealed = true
+        "#,
+        main = main.url(),
+        admin = admin.url()
+    );
+    sandbox.write("etc/gateway.toml", config);
+    assert!(sandbox.ok("sealane gateway --config etc/gateway.toml --check").contains("/v2: ops; GET"));
+    let gateway = sandbox.start("sealane gateway --config etc/gateway.toml");
+    let url = gateway.url();
+    let call = |who: &str, rest: &str| format!("sealane call -i --anonymous --key {who}.key --to api.pub {url}{rest}");
+
+    assert!(sandbox.ok(&call("shop", "/shop/administer")).contains(&format!("[\"host\", \"{}\"]", gateway.address)));
+    let seen = sandbox.ok(&call("ops", "/shop/admin/users?a=1"));
+    assert!(seen.contains("\"/v2/users?a=1\"") && seen.contains(&admin.address), "{seen}");
+    assert!(
+        sandbox.ok(&call("ops", "/shop/admin/redirect?to=http://SELF/v2/next")).contains("location: /shop/admin/next")
+    );
+    sandbox.ok(&call("stranger", "/signup"));
+    let allowed = sandbox.api_requests();
+    for (who, rest, code) in [
+        ("shop", "/shop/admin", "forbidden"),
+        ("ops", "/shop/admin -X DELETE", "forbidden"),
+        ("stranger", "/shop", "forbidden"),
+        ("shop", "/elsewhere", "no-route"),
+        ("shop", "/shop/%61dmin", "malformed"),
+        ("shop", "/shop//admin", "malformed"),
+        ("shop", "/shop/Admin", "malformed"),
+        ("shop", "/shop/admin%3Bx/users", "malformed"),
+        ("stranger", "/signup/%2e%2e/shop", "malformed"),
+    ] {
+        sandbox.fails(&call(who, rest), 1, code);
+    }
+    for (request, status) in
+        [("/shop", 415), ("/healthy", 415), ("/health -X POST", 403), ("/health/../shop --path-as-is", 400)]
+    {
+        assert_eq!(sandbox.curl(&format!("{url}{request}")).status, status, "{request}");
+    }
+    assert_eq!(sandbox.api_requests(), allowed);
+    assert_eq!(sandbox.curl(&format!("{url}/health")).api_saw("sealane-unsealed"), ["true"]);
+
+    let preflight = |origin| {
+        sandbox.curl(&format!("-X OPTIONS -H 'Origin: {origin}' -H 'Access-Control-Request-Method: POST' {url}"))
+    };
+    let (known, other) = (preflight("https://app.example"), preflight("https://evil.example"));
+    assert_eq!((known.status, known.header("access-control-allow-origin")), (204, Some("https://app.example")));
+    assert_eq!((other.status, other.header("access-control-allow-origin")), (415, None));
+}
+
+#[test]
+fn migration_lets_plain_requests_through_marked_and_counted() {
+    let sandbox = Sandbox::with_keys();
+    sandbox.write("gateway.toml", "allow-plain = true\n[[route]]\nprefix = '/admin'\npeers = ['shop']");
+    let api = sandbox.start_api();
+    let gateway = sandbox.start_gateway(&api.url(), "--config gateway.toml --admin 0");
+    let plain = sandbox.curl(&format!("-H 'Sealane-Sender: shop' -d pay {}/pay", gateway.url()));
+    assert_eq!((plain.api_saw("sealane-unsealed"), plain.api_saw("sealane-sender")), (vec!["true".into()], vec![]));
+    assert_eq!(sandbox.curl(&format!("{}/admin", gateway.url())).outcome(), (415, "not-sealed"));
+    let broken = sandbox.curl(&format!("-H 'content-type: application/sealane' -d x {}/pay", gateway.url()));
+    assert_eq!(broken.outcome(), (401, "token-missing"));
+    let metrics = sandbox.curl(&format!("http://{}/metrics", gateway.logged_value("/ready", "admin").unwrap())).text();
+    assert!(metrics.contains(r#"outcome="plain-migrating",peer="(unknown)"} 1"#), "{metrics}");
+}
+
+const GOOD: &str = "# café\nlisten = 0\nupstream = 'http://127.0.0.1:1'\nkey = 'api.key'\npeers = 'peers'\n";
+
+#[test]
+fn a_flag_beats_a_variable_which_beats_the_file() {
+    let sandbox = Sandbox::with_keys();
+    let utf16: Vec<u8> =
+        format!("\u{feff}{}", GOOD.replace('\n', "\r\n")).encode_utf16().flat_map(u16::to_le_bytes).collect();
+    sandbox.write("gateway.toml", utf16);
+    let (check, variables) =
+        ("sealane gateway --check", "SEALANE_UPSTREAM=http://127.0.0.1:2 SEALANE_ALLOW_ANONYMOUS=1");
+    assert!(sandbox.ok(&format!("{check} --config gateway.toml")).contains("127.0.0.1:1: any peer;"));
+    assert!(
+        sandbox
+            .ok(&format!("SEALANE_CONFIG=gateway.toml {variables} {check}"))
+            .contains("127.0.0.1:2: any peer, anonymous;")
+    );
+    assert!(
+        sandbox
+            .ok(&format!("{variables} {check} --config gateway.toml --upstream http://127.0.0.1:3"))
+            .contains("127.0.0.1:3")
+    );
+}
+
+#[test]
+fn a_mistake_is_named_with_its_line() {
+    let sandbox = Sandbox::with_keys();
+    for (mistake, message) in [
+        ("alow-anonymous = true", "line 6: unknown key `alow-anonymous`; did you mean `allow-anonymous`?"),
+        ("[[routes]]", "line 6: unknown key `routes`; did you mean `route`?"),
+        ("[[route]]\nprefix = '/a'\nmethod = ['GET']", "line 8: unknown key `method` in this table"),
+        ("[[route]]\nprefix = '/a'\npeers = []", "line 8: `peers` is empty"),
+        ("[[route]]\nprefix = '/a/*'", "line 7: `prefix`: expected a path"),
+        ("[[route]]\nunsealed = true", "line 6: this route needs a `prefix`"),
+        ("[[route]]\nprefix = '/a'\n[[route]]\nprefix = '/a/'", "line 8: an earlier route"),
+        ("[[route]]\nprefix = '/a'\nunsealed = true\npeers = 'shop'", "open to anyone"),
+        ("timeout = 'soon'", "line 6: `timeout`: expected a time"),
+        ("log-format = 'xml'", "line 6: `log-format`: expected one of text, json"),
+        ("allow-plain = 'yes'", "expected true or false"),
+        ("service = ['a']", "not a list"),
+        ("service = “a”", "use straight quotes"),
+        ("allow-plain = true\nallow_plain = false", "line 7: `allow-plain` is given twice"),
+        ("replay-store = 'redis://:hush@a,b'", "expected redis://"),
+    ] {
+        sandbox.write("gateway.toml", format!("{GOOD}{mistake}"));
+        assert!(!sandbox.fails("sealane gateway --config gateway.toml --check", 2, message).contains("hush"));
+    }
+    sandbox.fails(
+        "sealane gateway --listen 0",
+        2,
+        "--upstream is needed, or `upstream` in the config, or SEALANE_UPSTREAM",
+    );
+    sandbox.write("gateway.toml", GOOD);
+    sandbox.fails("sealane gateway --config gateway.toml --key api.pub", 2, "public keys only");
+    sandbox.fails(
+        "cp shop.pub peers/twin.pub; sealane gateway --config gateway.toml",
+        2,
+        "already belongs to the peer shop",
+    );
+}

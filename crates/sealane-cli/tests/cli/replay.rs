@@ -1,0 +1,217 @@
+//! The replay stores, across the death of each part.
+
+use std::time::{Duration, SystemTime};
+
+use crate::support::Sandbox;
+use crate::support::http::Sealed;
+use crate::support::servers::{Server, eventually, free_port};
+
+/// A gateway or two in front of one API, and requests that are kept to be sent again.
+struct Scene {
+    api: Server,
+    sandbox: Sandbox,
+}
+
+impl Scene {
+    fn new() -> Self {
+        let sandbox = Sandbox::with_keys();
+        Self { api: sandbox.start_api(), sandbox }
+    }
+
+    fn gateway(&self, options: &str) -> Server {
+        self.sandbox.start_gateway(&self.api.url(), options)
+    }
+
+    fn request(&self, lead: u64) -> Sealed {
+        let time = SystemTime::now() + Duration::from_secs(lead);
+        Sealed::get(
+            &self.sandbox.lane("shop", SystemTime::now()),
+            time,
+            &format!("/{:x}", u64::from_le_bytes(sealane::internal::random())),
+        )
+    }
+
+    /// Waits until new requests pass, and gives some that ran: of a right clock, and of one that is 50 s fast.
+    #[track_caller]
+    fn accepted_by(&self, gateway: &Server) -> Vec<Sealed> {
+        let passes = |lead| Some(self.request(lead)).filter(|sealed| sealed.send(&gateway.address).status == 200);
+        (0..12).map(|number| eventually("a request passes", || passes(number % 2 * 50))).collect()
+    }
+
+    #[track_caller]
+    fn assert_replayed(&self, requests: &[Sealed], gateway: &Server) {
+        for sealed in requests {
+            let reply = eventually("the store answers", || {
+                Some(sealed.send(&gateway.address)).filter(|reply| reply.status != 503)
+            });
+            assert_eq!(reply.outcome(), (409, "replayed"));
+        }
+    }
+
+    #[track_caller]
+    fn assert_goes_down(&self, gateway: &Server) {
+        let is_refused = || self.request(0).send(&gateway.address).outcome() == (503, "replay-store-unavailable");
+        eventually("a refusal", || is_refused().then_some(()));
+    }
+
+    fn redis(&self, port: u16, options: &str) -> Server {
+        let line = format!("redis-server --bind 127.0.0.1 --port {port} --save '' --dbfilename {port}.rdb {options}");
+        self.sandbox.start_on(port, &line)
+    }
+
+    fn wait_for(&self, command: &str, text: &str) {
+        eventually(command, || String::from_utf8_lossy(&self.sandbox.run(command).stdout).contains(text).then_some(()));
+    }
+}
+
+#[test]
+fn the_embedded_store_outlives_kill_9() {
+    let (scene, options) = (Scene::new(), format!("--listen {}", free_port()));
+    let mut gateway = scene.gateway(&options);
+    let old = scene.accepted_by(&gateway);
+    let made_before_the_restart = scene.request(0);
+    gateway.kill();
+    let gateway = scene.gateway(&options);
+    scene.assert_replayed(&old, &gateway);
+    assert_eq!(made_before_the_restart.send(&gateway.address).status, 200);
+    let second = "sealane gateway --listen 0 --upstream http://127.0.0.1:1 --key api.key --peers peers";
+    scene.sandbox.fails(&format!("{second} --replay-store state/sealane/replay/*"), 1, "another gateway is using it");
+}
+
+#[test]
+fn copies_that_race_run_once() {
+    let (scene, port) = (Scene::new(), free_port());
+    let (_redis, shared) = (scene.redis(port, ""), format!("--replay-store redis://127.0.0.1:{port}"));
+    for gateways in [vec![scene.gateway("")], vec![scene.gateway(&shared), scene.gateway(&shared)]] {
+        gateways.iter().for_each(|gateway| drop(scene.accepted_by(gateway)));
+        for _ in 0..20 {
+            let sealed = scene.request(0);
+            let (headers, body) = (&sealed.headers(), &sealed.body);
+            let mut statuses: Vec<u16> = std::thread::scope(|scope| {
+                let addresses = gateways.iter().map(|gateway| gateway.address.clone()).cycle().take(6);
+                let copies =
+                    addresses.map(|to| scope.spawn(move || crate::support::http::post(&to, headers, body).status));
+                copies.collect::<Vec<_>>().into_iter().map(|copy| copy.join().unwrap()).collect()
+            });
+            statuses.sort_unstable();
+            assert_eq!(statuses, [200, 409, 409, 409, 409, 409]);
+        }
+    }
+}
+
+#[test]
+fn a_redis_that_comes_back_empty_or_stale_lets_nothing_old_in() {
+    let (scene, port) = (Scene::new(), free_port());
+    let options = format!("--replay-store redis://127.0.0.1:{port}/3 --admin 0");
+    let [first, second] = [scene.gateway(&options), scene.gateway(&options)];
+    scene.assert_goes_down(&first);
+    let ready = format!("http://{}/ready", first.logged_value("/ready", "admin").unwrap());
+    assert_eq!(scene.sandbox.curl(&ready).status, 503);
+
+    let mut redis = scene.redis(port, "");
+    for loss in ["restart", "restart from a snapshot", "flush"] {
+        scene.accepted_by(&second);
+        if loss.contains("snapshot") {
+            scene.sandbox.ok(&format!("redis-cli -p {port} save"));
+        }
+        let old = scene.accepted_by(&first);
+        if loss == "flush" {
+            scene.sandbox.ok(&format!("redis-cli -p {port} flushall"));
+        } else {
+            redis.kill();
+            scene.assert_goes_down(&first);
+            redis = scene.redis(port, "");
+        }
+        scene.accepted_by(&first);
+        scene.assert_replayed(&old, &second);
+    }
+    eventually("readiness", || (scene.sandbox.curl(&ready).status == 200).then_some(()));
+}
+
+#[test]
+fn a_redis_that_may_evict_is_not_trusted_and_quotas_hold() {
+    let (scene, port) = (Scene::new(), free_port());
+    let _redis = scene.redis(port, "--maxmemory 50mb --maxmemory-policy allkeys-lru");
+    let gateway = scene.gateway(&format!("--replay-store redis://127.0.0.1:{port} --replay-quota 20"));
+    scene.assert_goes_down(&gateway);
+    gateway.wait_for_log("noeviction");
+    scene.sandbox.ok(&format!("redis-cli -p {port} config set maxmemory-policy noeviction"));
+    let old = scene.accepted_by(&gateway);
+    assert!((0..9).any(|_| scene.request(0).send(&gateway.address).outcome() == (503, "overloaded")));
+    scene.assert_replayed(&old, &gateway);
+}
+
+#[test]
+fn redis_with_a_password_and_tls() {
+    let (scene, port) = (Scene::new(), free_port());
+    scene.sandbox.make_certificates();
+    let tls = format!(
+        "--port 0 --tls-port {port} --tls-cert-file server.pem --tls-key-file server.key --tls-ca-cert-file ca.pem"
+    );
+    let _redis = scene.redis(port, &format!("--requirepass hush@1 {tls}"));
+    scene.sandbox.write("password", "hush@1\r\n");
+    let certificates = "--redis-ca ca.pem --redis-cert client.p12";
+    for store in [
+        format!("rediss://127.0.0.1:{port} --redis-password-file password"),
+        format!("rediss://:hush%401@127.0.0.1:{port}"),
+    ] {
+        let gateway = scene.gateway(&format!("{certificates} --replay-store {store}"));
+        scene.assert_replayed(&scene.accepted_by(&gateway), &gateway);
+        assert!(!gateway.log().contains("hush"));
+    }
+    scene.assert_goes_down(&scene.gateway(&format!("{certificates} --replay-store rediss://127.0.0.1:{port}")));
+}
+
+#[test]
+fn a_sentinel_failover_that_loses_pairs_lets_nothing_old_in() {
+    let (scene, [master_port, replica_port, sentinel_port]) = (Scene::new(), [(); 3].map(|()| free_port()));
+    let mut master = scene.redis(master_port, "--repl-diskless-sync-delay 0");
+    let _replica = scene.redis(replica_port, &format!("--replicaof 127.0.0.1 {master_port}"));
+    scene.wait_for(&format!("redis-cli -p {replica_port} info replication"), "master_link_status:up");
+    let rules = format!(
+        "sentinel monitor main 127.0.0.1 {master_port} 1\nsentinel down-after-milliseconds main 2000\nsentinel failover-timeout main 3000\n"
+    );
+    scene.sandbox.write("sentinel.conf", format!("bind 127.0.0.1\nport {sentinel_port}\n{rules}"));
+    let _sentinel = scene.sandbox.start_on(sentinel_port, "redis-server sentinel.conf --sentinel");
+    scene.wait_for(&format!("redis-cli -p {sentinel_port} sentinel replicas main"), "master-link-status\nok");
+
+    let gateway = scene
+        .gateway(&format!("--replay-store redis+sentinel://127.0.0.1:{},127.0.0.1:{sentinel_port}/main", free_port()));
+    scene.accepted_by(&gateway);
+    // From here the replica hears nothing more.
+    scene.sandbox.ok(&format!(
+        "redis-cli -p {replica_port} config set masterauth wrong; redis-cli -p {master_port} client kill type replica"
+    ));
+    let unreplicated = scene.accepted_by(&gateway);
+    master.kill();
+    scene.assert_goes_down(&gateway);
+    scene.accepted_by(&gateway);
+    scene.assert_replayed(&unreplicated, &gateway);
+}
+
+#[test]
+fn a_cluster_shares_the_pairs_and_survives_a_node_coming_back_empty() {
+    let (scene, ports) = (Scene::new(), [(); 3].map(|()| (free_port(), free_port())));
+    let node = |(port, bus): (u16, u16)| {
+        scene.redis(port, &format!("--cluster-enabled yes --cluster-port {bus} --cluster-config-file {port}.conf"))
+    };
+    let mut nodes = ports.map(node);
+    let addresses = nodes.each_ref().map(|node| node.address.clone());
+    scene.sandbox.ok(&format!("redis-cli --cluster create {} --cluster-yes", addresses.join(" ")));
+    let first = scene.gateway(&format!("--replay-store redis+cluster://{}", addresses.join(",")));
+    let second = scene.gateway(&format!("--replay-store redis://{}", addresses[0]));
+    let old: Vec<_> = (0..5).flat_map(|_| scene.accepted_by(&first)).collect();
+    scene.assert_replayed(&old, &second);
+    for (port, _) in ports {
+        assert!(
+            scene.sandbox.ok(&format!("redis-cli -p {port} --scan --pattern '*}}:p*'")).contains("sealane:1:"),
+            "node {port}"
+        );
+    }
+    nodes[1].kill();
+    scene.assert_goes_down(&first);
+    nodes[1] = node(ports[1]);
+    scene.assert_replayed(&old, &first);
+    scene.assert_replayed(&old, &second);
+    scene.accepted_by(&second);
+}
