@@ -5,13 +5,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use clap::{Args, ValueHint};
+use sealane::PublicIdentity;
+use sealane::internal::SharedSecret;
+use sealane::internal::envelope::{aes_ecc, p256_key};
 use sealane::lane::LaneOptions;
 use sealane_http::Client;
-use sealane_http::internal::{ClientProfile, Endpoint, LaneClient, OwnKeys, Upstream, UpstreamOptions};
+use sealane_http::internal::{
+    ClientProfile, Endpoint, EnvelopeClient, EnvelopeSender, LaneClient, OwnKeys, Upstream, UpstreamOptions,
+};
 
 use crate::config::values::{duration, positive_duration};
-use crate::failure::{Failure, Outcome};
-use crate::profile::Profile;
+use crate::failure::{Context, Failure, Outcome};
+use crate::profile::{BufferArgs, Profile};
 use crate::serve::own_keys::OwnKeyArgs;
 use crate::serve::process::state_folder;
 use crate::serve::tls::UpstreamTlsArgs;
@@ -33,6 +38,14 @@ pub struct SenderArgs {
     #[arg(long, value_name = "NAME", default_value = "", hide_default_value = true)]
     service: String,
 
+    /// For aes-ecc, in place of --key: the secret that you share with the gateway, as NAME.secret or env:NAME
+    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
+    secret: Option<PathBuf>,
+
+    /// For aes-ecc: what the gateway calls you [default: the stem of --secret's file]
+    #[arg(long, value_name = "NAME")]
+    sender_name: Option<String>,
+
     /// Send your public key along, for a gateway that does not know you and has --allow-anonymous
     #[arg(long)]
     anonymous: bool,
@@ -50,6 +63,9 @@ pub struct SenderArgs {
     state_dir: Option<PathBuf>,
 
     #[command(flatten)]
+    buffers: BufferArgs,
+
+    #[command(flatten)]
     tls: UpstreamTlsArgs,
 }
 
@@ -61,7 +77,7 @@ fn lane_lifetime(text: &str) -> Result<Duration, String> {
 impl SenderArgs {
     /// The files that `client` reads.
     pub fn files(&self) -> impl Iterator<Item = &PathBuf> {
-        self.to.iter().chain(self.tls.files())
+        self.to.iter().chain(&self.secret).chain(self.tls.files())
     }
 
     pub fn client(&self, base: &Endpoint, keys: &OwnKeys) -> Outcome<Client> {
@@ -74,9 +90,8 @@ impl SenderArgs {
             return Err(Failure::usage(format!("certificates are given for the upstream, but {base} is not https")));
         }
         let gateway = Upstream::new(base.clone(), &options).map_err(Failure::usage)?;
-        if !self.own.is_given() {
-            return Err(Failure::usage("--key is needed: your private key file, as `sealane keygen` makes"));
-        }
+        self.check_options()?;
+        let limits = self.buffers.limits()?;
         let profile: Arc<dyn ClientProfile> = match self.profile {
             Profile::Lane => {
                 let mut lane = LaneOptions::default();
@@ -85,7 +100,53 @@ impl SenderArgs {
                 let state = state_folder(self.state_dir.as_ref())?.join("discovery");
                 Arc::new(LaneClient::new(keys.clone(), to, lane, &gateway, Some(&state)).map_err(Failure::usage)?)
             }
+            Profile::AesEcc => {
+                let sender = EnvelopeSender::AesEcc(self.aes_ecc(&to)?).into();
+                Arc::new(EnvelopeClient { sender, keys: OwnKeys::default(), limits })
+            }
+            Profile::Ecies => {
+                if !keys.is_pending() {
+                    p256_key(&keys.identity.public()).or_usage("--key")?;
+                }
+                let (to, service) = (p256_key(&to).or_usage("--to")?.clone(), self.service.clone());
+                Arc::new(EnvelopeClient {
+                    sender: EnvelopeSender::Ecies { to, service }.into(),
+                    keys: keys.clone(),
+                    limits,
+                })
+            }
         };
         Ok(Client::with_profile(profile, gateway))
+    }
+
+    /// An option that the profile would ignore is an error: whoever gave it expects something of it.
+    fn check_options(&self) -> Outcome {
+        let is_aes_ecc = self.profile == Profile::AesEcc;
+        let misplaced = [
+            ("--secret", self.secret.is_some() && !is_aes_ecc),
+            ("--sender-name", self.sender_name.is_some() && !is_aes_ecc),
+            ("--anonymous", self.anonymous && self.profile != Profile::Lane),
+        ];
+        if let Some((option, _)) = misplaced.iter().find(|(_, is_misplaced)| *is_misplaced) {
+            return Err(Failure::usage(format!(
+                "{option} has no use in the profile {}; see --profile",
+                self.profile.name()
+            )));
+        }
+        match (is_aes_ecc, self.own.is_given()) {
+            (false, false) => Err(Failure::usage("--key is needed: your private key file, as `sealane keygen` makes")),
+            (true, true) => Err(Failure::usage("aes-ecc takes --secret, not --key or --worker: the sender has no key")),
+            _ => Ok(()),
+        }
+    }
+
+    fn aes_ecc(&self, to: &PublicIdentity) -> Outcome<aes_ecc::Client> {
+        let missing = "--secret is needed: the file that `sealane key secret NAME` makes";
+        let file = self.secret.as_ref().ok_or(Failure::usage(missing))?;
+        let secret = SharedSecret::parse(&self.own.reader.bytes(file)?).or_usage(file.display())?;
+        let stem = file.file_stem().and_then(|stem| stem.to_str()).filter(|stem| !stem.starts_with("env:"));
+        let name = self.sender_name.as_deref().or(stem);
+        let name = name.ok_or(Failure::usage("--sender-name is needed, since --secret is no file with a name"))?;
+        aes_ecc::Client::new(name, secret, to, &self.service).or_usage("--to")
     }
 }

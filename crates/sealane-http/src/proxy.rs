@@ -77,8 +77,10 @@ impl ProxySettings {
             Err(refusal) => Err(refusal),
         };
         answer.map_err(|refusal| {
-            let is_callers =
-                matches!(refusal.code(), Code::Forbidden | Code::Malformed | Code::TooLarge | Code::Timeout);
+            let is_callers = matches!(
+                refusal.code(),
+                Code::Forbidden | Code::Malformed | Code::TooLarge | Code::Timeout | Code::Overloaded
+            );
             let status = if is_callers && refusal.outer_status().is_none() {
                 refusal.code().status()
             } else {

@@ -8,7 +8,9 @@
 
 mod bhttp;
 mod crypto;
+mod envelope;
 pub mod file;
+mod json;
 mod jws;
 mod key;
 pub mod lane;
@@ -33,5 +35,13 @@ pub mod internal {
     pub use crate::key::{append_pem, certificates, decode_text};
     pub use crate::lane::discovery::{KEYS_PATH, KeyDocument};
     pub use crate::lane::kem_key;
+    pub use crate::peers::SharedSecret;
     pub use crate::policy::unix_ms;
+
+    pub mod envelope {
+        pub use crate::envelope::*;
+    }
+    pub mod json {
+        pub use crate::json::*;
+    }
 }

@@ -1,6 +1,11 @@
 use std::collections::HashMap;
+use std::fmt;
 use std::sync::Arc;
 
+use zeroize::Zeroizing;
+
+use crate::crypto::{constant_time_eq, hash::sha256};
+use crate::key::decode_text;
 use crate::{KeyError, KeyId, KeyUse, PublicIdentity, PublicKey};
 
 /// The senders that a receiver knows, under names that the receiver chose.
@@ -8,6 +13,8 @@ use crate::{KeyError, KeyId, KeyUse, PublicIdentity, PublicKey};
 pub struct Peers {
     identities: HashMap<Arc<str>, PublicIdentity>,
     owners: HashMap<KeyId, Arc<str>>,
+    secrets: HashMap<Arc<str>, SharedSecret>,
+    secret_owners: HashMap<SharedSecret, Arc<str>>,
 }
 
 impl Peers {
@@ -26,6 +33,29 @@ impl Peers {
         Ok(())
     }
 
+    /// For Sealane's own crates; no compatibility promise.
+    #[doc(hidden)]
+    pub fn add_secret(&mut self, name: &str, secret: &SharedSecret) -> Result<(), KeyError> {
+        check_name(name)?;
+        if let Some(owner) = self.secret_owners.get(secret) {
+            return Err(KeyError::Invalid(format!("the peer {owner} has the same secret; each needs its own")));
+        }
+        if self.secrets.contains_key(name) {
+            return Err(KeyError::Invalid(format!("the peer {name} already has a secret")));
+        }
+        let name: Arc<str> = name.into();
+        self.identities.entry(name.clone()).or_default();
+        self.secrets.insert(name.clone(), secret.clone());
+        self.secret_owners.insert(secret.clone(), name);
+        Ok(())
+    }
+
+    /// The sender who holds the secret under this name, and that secret.
+    pub(crate) fn find_secret(&self, name: &str) -> Option<(Sender, &SharedSecret)> {
+        let (name, secret) = self.secrets.get_key_value(name)?;
+        Some((Sender { name: Some(name.clone()), proof: Proof::Secret(secret.clone()) }, secret))
+    }
+
     /// A peer's keys.
     pub fn keys_of(&self, name: &str) -> Option<&PublicIdentity> {
         self.identities.get(name)
@@ -34,14 +64,15 @@ impl Peers {
     /// The key with this id and its owner, if it is fit for the job.
     pub(crate) fn find(&self, id: KeyId, usage: KeyUse) -> Option<(Sender, &PublicKey)> {
         let name = self.owners.get(&id)?;
-        Some((Sender { name: Some(name.clone()), key: Some(id) }, self.identities.get(name)?.find(id, usage)?))
+        Some((Sender { name: Some(name.clone()), proof: Proof::Key(id) }, self.identities.get(name)?.find(id, usage)?))
     }
 
     /// Whether `sender` is still who these peers say it is. Anonymous senders are.
     pub fn recognises(&self, sender: &Sender) -> bool {
-        match (&sender.name, sender.key) {
-            (Some(name), Some(key)) => self.owners.get(&key) == Some(name),
-            (Some(name), None) => self.identities.contains_key(name),
+        match (&sender.name, &sender.proof) {
+            (Some(name), Proof::Key(key)) => self.owners.get(key) == Some(name),
+            (Some(name), Proof::Secret(secret)) => self.secrets.get(name) == Some(secret),
+            (Some(_), _) => false,
             (None, _) => true,
         }
     }
@@ -60,10 +91,37 @@ fn check_name(name: &str) -> Result<(), KeyError> {
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Sender {
     pub(crate) name: Option<Arc<str>>,
-    pub(crate) key: Option<KeyId>,
+    proof: Proof,
+}
+
+/// What a sender has shown that it holds.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+enum Proof {
+    #[default]
+    Nothing,
+    Key(KeyId),
+    Secret(SharedSecret),
+    TlsCertificate,
 }
 
 impl Sender {
+    /// A stranger who holds this key.
+    pub(crate) fn anonymous(key: KeyId) -> Self {
+        Self { name: None, proof: Proof::Key(key) }
+    }
+
+    /// For Sealane's own crates; no compatibility promise.
+    #[doc(hidden)]
+    pub fn with_tls_certificate() -> Self {
+        Self { name: None, proof: Proof::TlsCertificate }
+    }
+
+    /// For Sealane's own crates; no compatibility promise.
+    #[doc(hidden)]
+    pub fn has_tls_certificate(&self) -> bool {
+        self.proof == Proof::TlsCertificate
+    }
+
     /// The receiver's name for the peer; none for an anonymous sender.
     pub fn name(&self) -> Option<&str> {
         self.name.as_deref()
@@ -71,6 +129,57 @@ impl Sender {
 
     /// The key that the sender proved to hold, where the profile has one.
     pub fn key(&self) -> Option<KeyId> {
-        self.key
+        if let Proof::Key(id) = self.proof { Some(id) } else { None }
+    }
+}
+
+/// The text that a peer shares with a gateway, wiped when its last clone is dropped.
+#[derive(Clone)]
+pub struct SharedSecret(Arc<Zeroizing<Vec<u8>>>);
+
+impl SharedSecret {
+    /// Reads a `.secret` file, whatever its encoding and line ends.
+    pub fn parse(file: &[u8]) -> Result<Self, KeyError> {
+        let invalid = |why| Err(KeyError::Invalid(format!("{why}; `sealane key secret NAME` makes a secret")));
+        let text = decode_text(file);
+        let text =
+            text.trim_matches(|c: char| c.is_whitespace() || matches!(c, '\0' | '\x1a' | '\u{feff}' | '\u{200b}'));
+        if text.contains(char::REPLACEMENT_CHARACTER) {
+            return invalid("it is not text in UTF-8 or UTF-16".into());
+        }
+        // A public key, mistaken for a secret, would let anybody in.
+        if text.contains("-----BEGIN") || text.contains("\"kty\"") {
+            return invalid("it is a key file, not a shared secret".into());
+        }
+        let mut bytes = Zeroizing::new(Vec::with_capacity(text.len()));
+        bytes.extend(text.bytes().filter(|byte| *byte != b'\r'));
+        match bytes.len() {
+            32..=4096 => Ok(Self(bytes.into())),
+            length => invalid(format!("the secret has {length} bytes, and 32 to 4096 are needed")),
+        }
+    }
+
+    pub(crate) fn as_bytes(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+impl PartialEq for SharedSecret {
+    fn eq(&self, other: &Self) -> bool {
+        constant_time_eq(&self.0, &other.0)
+    }
+}
+
+impl Eq for SharedSecret {}
+
+impl std::hash::Hash for SharedSecret {
+    fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
+        state.write(&sha256(&[&self.0]));
+    }
+}
+
+impl fmt::Debug for SharedSecret {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("SharedSecret(..)")
     }
 }

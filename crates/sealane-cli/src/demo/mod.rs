@@ -1,15 +1,16 @@
 //! `sealane demo`: the whole path on loopback, a payment as each party sees it, and seven attacks on it.
 
+mod parties;
 mod rig;
 mod scenarios;
 mod view;
 
 use clap::Args;
 
+use self::parties::Shown;
 use self::rig::Rig;
 use crate::failure::{Failure, Outcome};
 use crate::output::to_stdout;
-use crate::profile::Profile;
 use crate::serve::process::{Signals, runtime};
 
 /// The card number is the networks' well-known test number.
@@ -21,7 +22,7 @@ const API_KEY: (&str, &str) = ("x-api-key", "demo-7f3a9c");
 pub struct Demo {
     /// The profile to show
     #[arg(long, value_enum, value_name = "NAME", default_value = "lane")]
-    profile: Profile,
+    profile: Shown,
 
     /// Stay up afterwards, and print a curl line to try
     #[arg(long)]

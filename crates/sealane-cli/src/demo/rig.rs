@@ -6,17 +6,15 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
-use http::header::{AUTHORIZATION, CONTENT_LENGTH, CONTENT_TYPE, HOST, TRANSFER_ENCODING};
+use http::header::{CONTENT_LENGTH, CONTENT_TYPE, HOST, TRANSFER_ENCODING};
 use http::{Request, Response, StatusCode};
-use sealane::lane::{Lane, LaneOptions, MEDIA_TYPE, Stamp};
-use sealane::{Identity, Peers, Policy};
 use sealane_http::internal::*;
 use sealane_http::{Body, Client, EmbeddedStore, ReplayStore, StoreOptions};
 use tempfile::TempDir;
 
+use super::parties::{Parties, Shown};
 use super::{API_KEY, PAYMENT, TARGET};
 use crate::failure::{Context, Failure, Outcome};
-use crate::profile::Profile;
 
 const MAX_BODY: usize = 1 << 20;
 
@@ -47,13 +45,12 @@ struct Notes {
 }
 
 pub struct Rig {
-    pub profile: Profile,
+    pub profile: &'static str,
     pub proxy: Upstream,
     pub tap: Upstream,
     pub gateway: Upstream,
     pub api: Upstream,
-    shop: Identity,
-    bank: Identity,
+    parties: Parties,
     notes: Arc<Notes>,
     _state: TempDir,
 }
@@ -115,13 +112,12 @@ fn payment_request() -> Request<Bytes> {
 }
 
 impl Rig {
-    pub async fn start(profile: Profile) -> Outcome<Self> {
-        let [shop, bank] = [Identity::generate().or_failed("keygen")?, Identity::generate().or_failed("keygen")?];
+    pub async fn start(shown: Shown) -> Outcome<Self> {
+        let parties = Parties::new(shown)?;
         let (notes, state) = (Arc::<Notes>::default(), TempDir::new().or_failed("cannot make a temporary folder")?);
         let store = Arc::new(EmbeddedStore::open(state.path(), StoreOptions::default()).or_failed("the replay store")?);
-        let mut peers = Peers::default();
-        peers.add("shop", &shop.public()).map_err(Failure::failed)?;
-        let own = |identity: &Identity| OwnKeys { identity: identity.clone(), is_remote: false };
+        let (trust, opener) = parties.gateway()?;
+        let profile = opener.name();
 
         let seen = notes.clone();
         let api = start(move |request| {
@@ -129,10 +125,8 @@ impl Rig {
             async move { or_error(api(seen, request).await) }
         })?;
         let settings = GatewaySettings {
-            trust: Trust { keys: own(&bank), peers, policy: Policy::default() }.into(),
-            profiles: vec![match profile {
-                Profile::Lane => Arc::new(LaneServer::new(LaneLimits::default())),
-            }],
+            trust: trust.into(),
+            profiles: vec![opener],
             routes: Routes::new(vec![Route { upstream: Some(api.clone()), ..Route::default() }]),
             base_path: String::new(),
             cors_origins: Vec::new(),
@@ -144,14 +138,8 @@ impl Rig {
             let (seen, next) = (seen.clone(), next.clone());
             async move { or_error(tap(seen, next, request).await) }
         })?;
-        let sealer: Arc<dyn ClientProfile> = match profile {
-            Profile::Lane => Arc::new(
-                LaneClient::new(own(&shop), bank.public(), LaneOptions::default(), &tap, None)
-                    .map_err(Failure::failed)?,
-            ),
-        };
         let proxy = start(Proxy::new(ProxySettings {
-            client: Client::with_profile(sealer, tap.clone()),
+            client: Client::with_profile(parties.proxy(&tap)?, tap.clone()),
             uploads: UploadLimits::default(),
             allowed_hosts: Vec::new(),
             allowed_origins: Vec::new(),
@@ -160,7 +148,7 @@ impl Rig {
         while !store.is_ready() {
             tokio::time::sleep(Duration::from_millis(10)).await;
         }
-        Ok(Self { profile, proxy, tap, gateway, api, shop, bank, notes, _state: state })
+        Ok(Self { profile, proxy, tap, gateway, api, parties, notes, _state: state })
     }
 
     pub fn api_calls(&self) -> usize {
@@ -188,20 +176,7 @@ impl Rig {
 
     /// The payment, rightly sealed by its real sender under a token made at `issued`.
     pub fn seal_with_token_from(&self, issued: SystemTime) -> Outcome<Request<Bytes>> {
-        let (head, body) = payment_request().into_parts();
-        match self.profile {
-            Profile::Lane => {
-                let lane = Lane::open(&self.shop, &self.bank.public(), &LaneOptions::default(), issued)
-                    .map_err(Failure::failed)?;
-                let (mut sealer, _) = lane.seal(&Stamp::new(SystemTime::now()), &head).map_err(Failure::failed)?;
-                sealer.write(&body);
-                let outer = Request::post("/").header(AUTHORIZATION, format!("Bearer {}", lane.token()));
-                outer
-                    .header(CONTENT_TYPE, MEDIA_TYPE)
-                    .body(sealer.finish(None).map_err(Failure::failed)?)
-                    .map_err(Failure::failed)
-            }
-        }
+        self.parties.seal_with_token_from(payment_request(), issued)
     }
 
     /// Shows each later crossing, for ever.

@@ -11,6 +11,7 @@ use sealane::internal::base64;
 use super::rig::{Crossing, Payment, Rig, exchange};
 use super::{API_KEY, PAYMENT, TARGET};
 use crate::failure::Outcome;
+use crate::profile::Profile;
 
 pub struct Verdict {
     pub scenario: &'static str,
@@ -41,7 +42,7 @@ pub async fn run(rig: &Rig, payment: &Payment) -> Outcome<Vec<Verdict>> {
         refused("Expired token", Code::TokenExpired, exchange(&rig.gateway, expired).await?.response),
         refused("Missing token", Code::TokenMissing, rig.pay_with(Box::new(remove_token)).await?),
         refused("Changed token", Code::TokenInvalid, rig.pay_with(Box::new(extend_token)).await?),
-        passive_capture(&payment.on_wire),
+        passive_capture(&payment.on_wire, rig.profile == Profile::Lane.name()),
     ])
 }
 
@@ -53,8 +54,9 @@ fn normal(payment: &Payment) -> Verdict {
 
 fn change_payload(request: &mut Request<Bytes>) {
     let mut body = request.body().to_vec();
-    let middle = body.len() / 2;
-    body[middle] ^= 1;
+    // In an envelope this is in the ciphertext, and stays base64.
+    let at = if body.starts_with(b"{\"ciphertext") { 30 } else { body.len() / 2 };
+    body[at] = if body[at] == b'A' { b'B' } else { b'A' };
     *request.body_mut() = body.into();
 }
 
@@ -77,7 +79,7 @@ fn extend_token(request: &mut Request<Bytes>) {
     }
 }
 
-fn passive_capture(Crossing { request, response }: &Crossing) -> Verdict {
+fn passive_capture(Crossing { request, response }: &Crossing, hides_the_head: bool) -> Verdict {
     let fields = |headers: &HeaderMap| -> Vec<u8> {
         headers.iter().flat_map(|(n, v)| [n.as_ref(), v.as_bytes()].concat()).collect()
     };
@@ -92,10 +94,13 @@ fn passive_capture(Crossing { request, response }: &Crossing) -> Verdict {
         ("path", TARGET),
         ("API key", API_KEY.1),
     ];
+    let (secrets, visible) =
+        if hides_the_head { (&secrets[..], "") } else { (&secrets[..3], "; path and headers are not hidden") };
+    let names: Vec<_> = secrets.iter().map(|(name, _)| *name).collect();
     let is_readable = |secret: &str| capture.windows(secret.len()).any(|window| window == secret.as_bytes());
     let leaked: Vec<_> = secrets.iter().filter(|(_, secret)| is_readable(secret)).map(|(name, _)| *name).collect();
     let outcome = match leaked[..] {
-        [] => format!("unreadable: no {} in {} bytes", secrets.map(|(name, _)| name).join(", "), capture.len()),
+        [] => format!("unreadable: no {} in {} bytes{visible}", names.join(", "), capture.len()),
         _ => format!("READABLE: {}", leaked.join(", ")),
     };
     Verdict { scenario: "Passive capture", outcome, is_right: leaked.is_empty() }

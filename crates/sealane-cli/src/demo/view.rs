@@ -15,7 +15,7 @@ pub fn map(rig: &Rig) -> String {
         "Sealane demo, profile {}, all on 127.0.0.1\n\n  \
          caller --> proxy :{proxy} ==> tap :{tap} ==> gateway :{gateway} --> API :{api}\n  \
          (--> plain, ==> sealed; the tap stands for a CDN, a balancer and their logs)\n",
-        rig.profile.name()
+        rig.profile
     )
 }
 

@@ -8,7 +8,7 @@ use sealane_http::internal::Endpoint;
 
 use super::store::StoreArgs;
 use crate::config::{self, values};
-use crate::profile::Profile;
+use crate::profile::{BufferArgs, Profile};
 use crate::serve::ListenArgs;
 use crate::serve::own_keys::OwnKeyArgs;
 use crate::serve::process::ProcessArgs;
@@ -21,7 +21,7 @@ pub struct GatewayArgs {
     #[arg(long, value_name = "URL", display_order = 1)]
     pub upstream: Option<Endpoint>,
 
-    /// A folder with each sender's public key, as NAME.pub
+    /// A folder with each sender's public key, as NAME.pub, or shared secret, as NAME.secret
     #[arg(long, value_name = "DIR", value_hint = ValueHint::DirPath, display_order = 3)]
     pub peers: Option<PathBuf>,
 
@@ -64,6 +64,9 @@ pub struct GatewayArgs {
     /// New lanes a second, for each peer and for all anonymous senders together
     #[arg(long, value_name = "N", default_value = "5000", value_parser = value_parser!(u32).range(1..), help_heading = "Limits")]
     pub max_new_lanes: u32,
+
+    #[command(flatten)]
+    pub buffers: BufferArgs,
 
     #[command(flatten)]
     pub own: OwnKeyArgs,

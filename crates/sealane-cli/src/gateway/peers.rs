@@ -5,6 +5,7 @@ use std::ffi::OsStr;
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use sealane::internal::SharedSecret;
 use sealane::{KeyFile, Peers, PublicIdentity};
 
 use crate::failure::{Context, Failure, Outcome};
@@ -18,6 +19,7 @@ const KEY_ENDINGS: [&str; 10] = ["pub", "pem", "crt", "cer", "der", "json", "jwk
 #[derive(Clone)]
 enum Credential {
     Keys(PublicIdentity),
+    Secret(SharedSecret),
 }
 
 #[derive(Default)]
@@ -48,6 +50,8 @@ impl PeerFolder {
         for (path, stamp) in listed {
             let file = self.files.entry(path.clone()).or_default();
             if std::mem::replace(&mut file.stamp, stamp) != stamp {
+                // A secret is changed because it must no longer work, so not even a bad new one keeps it alive.
+                changed |= file.taken.take_if(|taken| matches!(taken, Credential::Secret(_))).is_some();
                 file.offered = read(&path).map_err(|failure| report.failures.push(failure)).ok().flatten();
                 changed |= file.offered.is_some();
             }
@@ -96,8 +100,11 @@ fn list(folder: &Path) -> Outcome<BTreeMap<PathBuf, Stamp>> {
 
 fn read(path: &Path) -> Outcome<Option<Credential>> {
     let ending = path.extension().and_then(OsStr::to_str).unwrap_or_default().to_ascii_lowercase();
+    if ending == "secret" {
+        return Ok(Some(Credential::Secret(SharedSecret::parse(&read_secret_bytes(path)?).or_usage(path.display())?)));
+    }
     if !KEY_ENDINGS.contains(&ending.as_str()) {
-        tracing::warn!(file = ?path, "not a peer: only public key files are read, such as NAME.pub, NAME.pem or NAME.crt");
+        tracing::warn!(file = ?path, "not a peer: only public key files are read, such as NAME.pub, NAME.pem or NAME.crt, and NAME.secret");
         return Ok(None);
     }
     let file = KeyFile::parse(&read_secret_bytes(path)?).or_usage(path.display())?;
@@ -112,6 +119,7 @@ fn add(peers: &mut Peers, path: &Path, credential: &Credential) -> Outcome {
     let name = name.ok_or_else(|| Failure::usage(format!("{path:?}: a peer's name must be UTF-8")))?;
     match credential {
         Credential::Keys(keys) => peers.add(name, keys),
+        Credential::Secret(secret) => peers.add_secret(name, secret),
     }
     .or_usage(path.display())
 }

@@ -1,6 +1,7 @@
 //! Tests of the real binary. They form one program, which is linked once.
 
 mod config;
+mod envelopes;
 mod file_outputs;
 mod files;
 mod key_commands;

@@ -58,7 +58,7 @@ impl Gateway {
         let (settings, mut record) = (self.settings.load_full(), Record::start(caller.remote));
         let (head, body) = request.into_parts();
         let origin = cors::allowed_origin(&settings.cors_origins, &head.headers);
-        let mut outer = Outer { head, body: settings.uploads.apply(body), caller };
+        let mut outer = Outer { head, body: settings.uploads.apply(body), caller, may_be_plain: false };
         let answer = if origin.is_some() && cors::is_preflight(&outer.head) {
             Ok(cors::preflight_response())
         } else if key_document::is_asked_for(&outer.head) {
@@ -87,6 +87,7 @@ impl Gateway {
         if !settings.base_path.is_empty() {
             outer.head.uri = destination::rebase(&outer.head.uri, &settings.base_path, "")?;
         }
+        outer.may_be_plain = settings.routes.take_plain(outer.head.uri.path());
         for profile in &settings.profiles {
             record.profile = profile.name();
             let Some(Opened { sender, claim, exchange }) = profile.open(outer, &settings.trust).await? else {
@@ -196,11 +197,11 @@ async fn deliver(api: impl Destination, route: &Route, request: Request<Body>) -
 
 async fn serve_plain(
     settings: &GatewaySettings,
-    Outer { mut head, body, .. }: Outer,
+    Outer { mut head, body, may_be_plain, .. }: Outer,
     record: &mut Record,
     api: impl Destination,
 ) -> Result<Response<Body>, Refusal> {
-    if !settings.routes.find(head.uri.path()).is_ok_and(|route| route.plain != Plain::Refused) {
+    if !may_be_plain {
         let profiles: Vec<_> = settings.profiles.iter().map(|profile| profile.name()).collect();
         let detail = format!(
             "this gateway takes only sealed requests ({}); send them through `sealane proxy` or `sealane call`",

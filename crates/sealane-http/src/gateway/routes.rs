@@ -43,7 +43,9 @@ impl Route {
 
     pub(super) fn check_sender(&self, sender: &Sender, profile: &str) -> Result<(), Refusal> {
         match sender.name() {
-            None if !self.anonymous => Err(forbidden("anonymous senders")),
+            None if !(self.anonymous || sender.has_tls_certificate() && self.peers.is_none()) => {
+                Err(forbidden("anonymous senders"))
+            }
             Some(name) if self.peers.as_ref().is_some_and(|peers| !peers.iter().any(|peer| peer == name)) => {
                 Err(forbidden("this sender"))
             }
@@ -68,6 +70,11 @@ impl Routes {
         let mut routes: Vec<_> = routes.into_iter().map(|route| (loose_segments(&route.prefix), route)).collect();
         routes.sort_by_key(|(segments, _)| std::cmp::Reverse(segments.len()));
         Self(routes.into_iter().map(|(segments, route)| (route, segments)).collect())
+    }
+
+    pub(super) fn take_plain(&self, path: &str) -> bool {
+        let takes_plain = |route: &Route| route.plain != Plain::Refused;
+        self.0.iter().any(|(route, _)| takes_plain(route)) && self.find(path).is_ok_and(takes_plain)
     }
 
     pub(super) fn find(&self, path: &str) -> Result<&Route, Refusal> {

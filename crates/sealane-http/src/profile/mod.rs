@@ -1,6 +1,9 @@
 //! The seam between forwarding and sealing. The gateway and the proxy know no profile by name.
 
+pub mod buffer;
+pub mod envelope;
 pub mod lane;
+mod visible;
 
 use std::pin::Pin;
 use std::sync::Arc;
@@ -25,15 +28,29 @@ pub struct OwnKeys {
 }
 
 impl OwnKeys {
+    /// The worker has not listed them yet, so nothing can be said of them.
+    pub fn is_pending(&self) -> bool {
+        self.is_remote && self.identity.keys().next().is_none()
+    }
+
     /// Runs `job`, off the async threads if it may block.
     pub async fn run<T: Send + 'static>(
         &self,
         job: impl FnOnce(&Identity) -> Result<T, Refusal> + Send + 'static,
     ) -> Result<T, Refusal> {
-        if !self.is_remote {
+        self.run_aside_if(false, job).await
+    }
+
+    /// As [`run`](Self::run), but a long job also leaves the async threads.
+    pub async fn run_aside_if<T: Send + 'static>(
+        &self,
+        is_long: bool,
+        job: impl FnOnce(&Identity) -> Result<T, Refusal> + Send + 'static,
+    ) -> Result<T, Refusal> {
+        if !self.is_remote && !is_long {
             return job(&self.identity);
         }
-        if self.identity.keys().next().is_none() {
+        if self.is_pending() {
             return Err(sealane::KeyError::Unavailable("the worker has not listed its keys yet".into()).into());
         }
         let identity = self.identity.clone();
@@ -57,6 +74,9 @@ pub struct Outer {
     /// A profile that reads this and then declines the request must put it back.
     pub body: Body,
     pub caller: Caller,
+    /// Its route lets plain requests through, so a profile that is in doubt declines it.
+    /// A profile clears this when the request says that it is sealed.
+    pub may_be_plain: bool,
 }
 
 /// A request that a profile has authenticated.

@@ -12,6 +12,16 @@ pub fn decode(text: impl AsRef<[u8]>) -> Option<Vec<u8>> {
     STANDARD.decode_to_vec(text).ok()
 }
 
+/// As [`encode`], onto the end of `text`.
+pub fn append(bytes: &[u8], text: &mut String) {
+    STANDARD.encode_append(bytes, text);
+}
+
+/// As [`encode_url`], onto the end of `text`.
+pub fn append_url(bytes: &[u8], text: &mut String) {
+    URL_SAFE_NO_PAD.encode_append(bytes, text);
+}
+
 /// URL alphabet, not padded.
 pub fn encode_url(bytes: impl AsRef<[u8]>) -> String {
     URL_SAFE_NO_PAD.encode_to_string(bytes)

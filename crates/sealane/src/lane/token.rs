@@ -44,7 +44,7 @@ impl Token {
             (None, Some(jwk)) if policy.allow_anonymous => {
                 let key = jwk.to_public().ok().filter(|key| key.id() == signer);
                 let key = key.ok_or(Refusal::token_invalid("its `jwk` is not the key that `kid` names"))?;
-                (Sender { name: None, key: Some(signer) }, key)
+                (Sender::anonymous(signer), key)
             }
             (None, _) => return Err(Refusal::token_invalid(format!("no peer has the signing key {signer}"))),
         };

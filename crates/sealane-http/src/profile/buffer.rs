@@ -1,0 +1,226 @@
+//! Whole messages in memory, for the profiles that cannot stream. All of them share one budget.
+
+use std::collections::VecDeque;
+use std::pin::Pin;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::task::{Context, Poll};
+
+use bytes::Bytes;
+use http::HeaderMap;
+use http_body_util::BodyExt;
+use hyper::body::{Body as HttpBody, Frame, SizeHint};
+use sealane::internal::json::{self, Opening};
+use sealane::{Code, Refusal};
+
+use super::Outer;
+use crate::Body;
+use crate::body::Polled;
+
+/// A message is counted this many times while it is worked on: for itself, and its decoded and encoded copies.
+const COPIES: usize = 4;
+/// How much of a body is read, outside the budget, to see what it is.
+const GLANCE: usize = 1024;
+
+/// One count for the process, so that a reload does not forget the messages that are under way.
+static IN_USE: AtomicUsize = AtomicUsize::new(0);
+
+#[derive(Debug, Clone, Copy)]
+pub struct BufferLimits {
+    /// The largest plain body.
+    pub message: usize,
+    /// The budget for all messages together.
+    pub total: usize,
+}
+
+impl Default for BufferLimits {
+    fn default() -> Self {
+        Self { message: 16 << 20, total: 512 << 20 }
+    }
+}
+
+/// Bytes that count against the budget until they are dropped.
+#[derive(Default)]
+pub struct Held {
+    bytes: Vec<u8>,
+    counted: usize,
+}
+
+impl AsRef<[u8]> for Held {
+    fn as_ref(&self) -> &[u8] {
+        &self.bytes
+    }
+}
+
+impl Drop for Held {
+    fn drop(&mut self) {
+        IN_USE.fetch_sub(self.counted, Ordering::Relaxed);
+    }
+}
+
+impl From<Held> for Bytes {
+    fn from(held: Held) -> Self {
+        Self::from_owner(held)
+    }
+}
+
+/// Counts what was made of a message that had been let in, for as long as it waits to be sent.
+pub fn hold(bytes: Vec<u8>) -> Bytes {
+    IN_USE.fetch_add(bytes.len(), Ordering::Relaxed);
+    Held { counted: bytes.len(), bytes }.into()
+}
+
+fn overloaded() -> Refusal {
+    Refusal::new(Code::Overloaded, "too many messages are in memory at once; try again shortly, or see --max-buffered")
+}
+
+impl BufferLimits {
+    /// The least budget that lets one message of the largest size through.
+    pub fn least_total(self) -> usize {
+        self.sealed(2).saturating_mul(COPIES)
+    }
+
+    /// The size of the largest message after this many rounds of base64, with room for what surrounds it.
+    pub(super) fn sealed(self, rounds: u32) -> usize {
+        (0..rounds).fold(self.message, |size, _| size.div_ceil(3) * 4) + 64 * 1024
+    }
+
+    pub(super) fn too_large(self) -> Refusal {
+        let detail = format!(
+            "this profile holds a message in memory, and the body is over the limit of {} bytes (--max-message); \
+             the lane profile streams any size",
+            self.message
+        );
+        Refusal::new(Code::TooLarge, detail)
+    }
+
+    pub(super) fn check(self, plain: &[u8]) -> Result<(), Refusal> {
+        if plain.len() > self.message { Err(self.too_large()) } else { Ok(()) }
+    }
+
+    pub(super) fn append(self, held: &mut Held, data: &[u8]) -> Result<(), Refusal> {
+        let cost = data.len() * COPIES;
+        let add = |used: usize| Some(used + cost).filter(|used| *used <= self.total);
+        IN_USE.fetch_update(Ordering::Relaxed, Ordering::Relaxed, add).map_err(|_| overloaded())?;
+        held.counted += cost;
+        held.bytes.extend_from_slice(data);
+        Ok(())
+    }
+
+    /// Reads a body of up to `limit` bytes; trailers are dropped. If it is larger, `body` is left as good as unread.
+    async fn try_read(self, body: &mut Body, limit: usize) -> Result<Option<Bytes>, Refusal> {
+        let declared = usize::try_from(body.size_hint().lower()).unwrap_or(usize::MAX);
+        if declared > limit {
+            return Ok(None);
+        }
+        if let Some(bytes) = body.whole() {
+            return Ok(Some(bytes.clone()));
+        }
+        // Only bytes that have come are counted, so that a silent sender holds nothing.
+        if IN_USE.load(Ordering::Relaxed) + declared * COPIES > self.total {
+            return Err(overloaded());
+        }
+        let (mut held, mut trailers) = (Held::default(), None);
+        while let Some(frame) = body.frame().await.transpose()? {
+            match frame.into_data() {
+                Ok(data) if held.bytes.len() + data.len() > limit => {
+                    put_back(body, [held.into(), data], None);
+                    return Ok(None);
+                }
+                Ok(data) => self.append(&mut held, &data)?,
+                Err(frame) => trailers = frame.into_trailers().ok(),
+            }
+        }
+        let bytes = Bytes::from(held);
+        *body = Body::default();
+        put_back(body, [bytes.clone()], trailers);
+        Ok(Some(bytes))
+    }
+
+    pub(super) async fn read(self, mut body: Body, limit: usize) -> Result<Bytes, Refusal> {
+        self.try_read(&mut body, limit).await?.ok_or_else(|| self.too_large())
+    }
+
+    /// The body of a request that may be of another profile, or plain, if its start is `wanted`.
+    /// The request keeps its body, whatever the size.
+    pub(super) async fn peek(
+        self,
+        outer: &mut Outer,
+        limit: usize,
+        wanted: impl Fn(Opening<'_>) -> bool,
+    ) -> Result<Option<Bytes>, Refusal> {
+        if !wanted(json::opening(&glance(&mut outer.body).await?)) {
+            return Ok(None);
+        }
+        match self.try_read(&mut outer.body, limit).await? {
+            None if !outer.may_be_plain => Err(self.too_large()),
+            read => Ok(read),
+        }
+    }
+}
+
+/// Enough of a body to tell how it opens. It is empty only if the body is.
+pub async fn glance(body: &mut Body) -> Result<Bytes, Refusal> {
+    if let Some(bytes) = body.whole() {
+        return Ok(bytes.slice(..bytes.len().min(GLANCE)));
+    }
+    let (mut start, mut rest, mut trailers) = (Vec::new(), Bytes::new(), None);
+    while start.len() < GLANCE && json::opening(&start) == Opening::Undecided {
+        match body.frame().await.transpose()?.map(Frame::into_data) {
+            Some(Ok(data)) => {
+                rest = data;
+                start.extend_from_slice(&rest.split_to(rest.len().min(GLANCE - start.len())));
+            }
+            Some(Err(frame)) => trailers = frame.into_trailers().ok(),
+            None => {
+                *body = Body::default();
+                break;
+            }
+        }
+    }
+    let start = Bytes::from(start);
+    put_back(body, [start.clone(), rest], trailers);
+    Ok(start)
+}
+
+fn put_back<const N: usize>(body: &mut Body, data: [Bytes; N], trailers: Option<HeaderMap>) {
+    let mut data: VecDeque<_> = data.into_iter().filter(|data| !data.is_empty()).collect();
+    *body = if body.whole().is_some() && trailers.is_none() && data.len() <= 1 {
+        data.pop_front().unwrap_or_default().into()
+    } else {
+        Body::stream(Rewound { data, trailers, rest: std::mem::take(body) })
+    };
+}
+
+/// What was read of a body, and then the rest of it.
+struct Rewound {
+    data: VecDeque<Bytes>,
+    trailers: Option<HeaderMap>,
+    rest: Body,
+}
+
+impl HttpBody for Rewound {
+    type Data = Bytes;
+    type Error = Refusal;
+
+    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Polled {
+        match self.data.pop_front().map(Frame::data).or_else(|| self.trailers.take().map(Frame::trailers)) {
+            Some(frame) => Poll::Ready(Some(Ok(frame))),
+            None => Pin::new(&mut self.rest).poll_frame(cx),
+        }
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.data.is_empty() && self.trailers.is_none() && self.rest.is_end_stream()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        let (read, rest) = (self.data.iter().map(|data| data.len() as u64).sum::<u64>(), self.rest.size_hint());
+        let mut hint = SizeHint::new();
+        hint.set_lower(read + rest.lower());
+        // Trailers need chunks, which an exact size would rule out.
+        if let (Some(upper), None) = (rest.upper(), &self.trailers) {
+            hint.set_upper(read + upper);
+        }
+        hint
+    }
+}
