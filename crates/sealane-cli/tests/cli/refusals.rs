@@ -62,7 +62,8 @@ fn the_gateway_names_each_refusal() {
 fn an_upload_that_fails_late_is_never_whole_at_the_api() {
     let Pair { sandbox, gateway, api: _api, .. } = &Pair::start("", "");
     let (lane, body) = (sandbox.lane("shop", SystemTime::now()), vec![7; 200_000]);
-    let damages: [(fn(&mut Vec<u8>), &str); 3] = [
+    type Damage = fn(&mut Vec<u8>);
+    let damages: [(Damage, &str); 3] = [
         (|body| *body.last_mut().unwrap() ^= 1, "tampered"),
         (|body| body.truncate(40 + 3 * (4 + 65_536 + 16)), "malformed"),
         (|body| body.push(0), "malformed"),

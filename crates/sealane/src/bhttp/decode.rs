@@ -151,7 +151,7 @@ impl Decoder {
                 self.section_end = self.position_after(length)?;
                 State::Name(section)
             }
-            State::Name(section) if self.known_length && self.input.consumed() >= self.section_end => {
+            State::Name(section) if self.is_at_section_end() => {
                 if self.input.consumed() > self.section_end {
                     return Err(Refusal::malformed("a field runs past the end of its section"));
                 }
@@ -197,6 +197,11 @@ impl Decoder {
                 State::Padding
             }
         }))
+    }
+
+    /// Never in the middle of a name, whose length may have been the section's last byte.
+    fn is_at_section_end(&self) -> bool {
+        self.known_length && self.string_length.is_none() && self.input.consumed() >= self.section_end
     }
 
     fn begin(&mut self, section: Section) -> State {

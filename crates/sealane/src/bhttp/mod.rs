@@ -33,3 +33,20 @@ pub fn declared_length(headers: &HeaderMap) -> Result<Option<u64>, Refusal> {
     }
     Ok(declared)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_that_runs_past_its_section_is_refused_however_it_is_cut() {
+        let messages: [&[u8]; 3] =
+            [b"\x01\x40\xc9\x01\x06\x06\x06\x06\x06", b"\x01\x40\xc9\x01\x02ab\0\0\0", b"\x01\x40\xc9\x01\x40\x01a\0"];
+        for (message, size) in messages.iter().flat_map(|message| (1..10).map(move |size| (message, size))) {
+            let mut decoder = Decoder::new(false);
+            let fed = message.chunks(size).try_for_each(|piece| decoder.feed(piece.to_vec().into()));
+            assert_eq!(fed.and_then(|()| decoder.finish()).unwrap_err().code(), Code::Malformed);
+            assert!(decoder.head.is_none());
+        }
+    }
+}
