@@ -1,0 +1,117 @@
+"""Measures the gateway, the proxy and the library beside nginx and go-jose. Sides take turns; figures are medians."""
+
+import argparse
+import time
+from collections.abc import Callable
+from functools import partial
+from statistics import median
+
+from rig import SEALED, Json, Server, measure, nginx, pinned, redis, run, scratch, table
+
+# The server under test has one core to itself; the load, the API and Redis share another.
+ALONE, OTHERS = pinned(0), pinned(1)
+
+
+def take_turns(sides: dict[str, Callable[[], Json]], rounds: int) -> dict[str, Json]:
+    runs = [{name: side() for name, side in sides.items()} for _ in range(rounds + 1)][1:]
+    return {name: {key: median(run[name][key] for run in runs) for key in runs[0][name]} for name in sides}
+
+
+def load(server: Server, options: str) -> Json:
+    before = server.cpu_seconds()
+    result = measure(f"{OTHERS} sealane-load load {server.url} {options}")
+    if result["failures"]:
+        raise SystemExit(f"{server.line}: {result}")
+    cpu = (server.cpu_seconds() - before) * 1e6 / result["right"]
+    return {"cpu": cpu, "rate": result["right"] / result["seconds"], "p50": result["p50"], "p99": result["p99"]}
+
+
+def gateway(api: Server, options: str = "--peers peers", core: str = ALONE) -> Server:
+    return Server(f"{core} sealane gateway --listen PORT --threads 1 --upstream {api.url} --key api.key {options}")
+
+
+def cpu(api: Server, rounds: int, seconds: float) -> None:
+    timed = f"--seconds {seconds}"
+    proxy = Server(f"{ALONE} sealane proxy --listen PORT --threads 1 --upstream {gateway(api, core=OTHERS).url} {SEALED}")
+    with_redis = gateway(api, f"--peers peers --replay-store redis://127.0.0.1:{redis(OTHERS).port}")
+    sides: dict[str, Callable[[], Json]] = {
+        "nginx, plain": partial(load, nginx([api], prefix=ALONE), timed),
+        "nginx, ending TLS 1.3": partial(load, nginx([api], tls=True, prefix=ALONE), f"{timed} --ca tls.pem"),
+        "gateway": partial(load, gateway(api), f"{timed} {SEALED}"),
+        "gateway, Redis store": partial(load, with_redis, f"{timed} {SEALED}"),
+        "proxy": partial(load, proxy, timed),
+    }
+    results = take_turns(sides, rounds)
+    tls, plain = results["nginx, ending TLS 1.3"]["cpu"], results["nginx, plain"]["cpu"]
+    rows = [
+        [name, f"{side['cpu']:.1f}", f"{side['cpu'] / tls:.2f}", f"{side['cpu'] / plain:.2f}", f"{side['rate']:,.0f}"]
+        for name, side in results.items()
+    ]
+    table(["1 KiB each way", "CPU µs a request", "× nginx TLS", "× nginx plain", "Requests a second"], rows)
+
+
+def latency(api: Server, rounds: int, seconds: float) -> None:
+    peer, ours, rows = nginx([api], tls=True, prefix=ALONE), gateway(api), []
+    for connections in [100, 200, 500, 5000]:
+        # Long enough that opening the connections is not what is measured.
+        options = f"--connections {connections} --seconds {seconds * max(1, connections / 1000)}"
+        sides: dict[str, Callable[[], Json]] = {
+            "peer": partial(load, peer, f"{options} --ca tls.pem"),
+            "ours": partial(load, ours, f"{options} {SEALED}"),
+        }
+        results = take_turns(sides, max(1, rounds // 3)).values()
+        rows.append([f"{connections:,}", *(f"{side['p50']:.1f} / {side['p99']:.1f}" for side in results)])
+    table(["Connections", "nginx TLS, p50 / p99 ms", "Gateway, p50 / p99 ms"], rows)
+
+
+def messages(_: Server, rounds: int, seconds: float) -> None:
+    rows = []
+    for name, size, lanes in [("Warm lane, 1 KiB", 1024, ""), ("Warm lane, 1 MiB", 1 << 20, ""), ("New lane, 1 KiB", 1024, "--new-lanes")]:
+        options = f"--size {size} --seconds {seconds / 4}"
+        sides: dict[str, Callable[[], Json]] = {
+            "peer": partial(measure, f"{ALONE} go-jose {options}"),
+            "ours": partial(measure, f"{ALONE} sealane-load messages {options} {lanes}"),
+        }
+        peer, ours = take_turns(sides, rounds).values()
+        times = [f"{side['seal']:,.1f} / {side['open']:,.1f}" for side in (peer, ours)]
+        rows.append([name, *times, f"{peer['seal'] / ours['seal']:.2f} / {peer['open'] / ours['open']:.2f}"])
+    table(["Seal / open", "go-jose, µs", "Sealane, µs", "Times as fast"], rows)
+
+
+def growth(api: Server, _: int, seconds: float) -> None:
+    rows = []
+    for mib in [2, 20]:
+        server = gateway(api)
+        spent = load(server, f"{SEALED} --connections 2 --seconds {seconds} --size {mib << 20}")["cpu"]
+        rows.append([f"Bodies of {mib} MiB each way", f"{spent / 1000:.1f} ms of CPU each", f"{server.mib('VmHWM'):.0f}"])
+    for count in [1000, 10_000]:
+        run(f"sealane-load peers peers-{count} --count {count}")
+        run(f"cp shop.pub peers-{count}")
+        began = time.perf_counter()
+        run(f"sealane gateway --check --listen 0 --upstream {api.url} --key api.key --peers peers-{count}")
+        loading, server = time.perf_counter() - began, gateway(api, f"--peers peers-{count}")
+        memory, spent = server.mib(), load(server, f"{SEALED} --seconds {seconds}")["cpu"]
+        rows.append([f"{count:,} peers", f"{loading:.2f} s to load; {spent:.1f} µs a request", f"{memory:.0f}"])
+        server.kill()
+    for count in [600_000, 6_000_000]:
+        store = measure(f"{ALONE} sealane-load nonces --count {count}")
+        times = f"{store['seconds'] * 1e6 / count:.2f} µs each; {store['reopen']:.2f} s to restart"
+        rows.append([f"{count:,} live nonces", times, f"{store['mib']:.0f}"])
+    table(["Work", "Time", "MiB"], rows)
+
+
+def main() -> None:
+    parts = {part.__name__: part for part in (cpu, latency, messages, growth)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", choices=parts, action="append")
+    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--seconds", type=float, default=2, help="the length of one turn")
+    options = parser.parse_args()
+    with scratch():
+        api = Server(f"{OTHERS} sealane-load api --port PORT")
+        for name in options.only or parts:
+            parts[name](api, options.rounds, options.seconds)
+
+
+if __name__ == "__main__":
+    main()

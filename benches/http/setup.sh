@@ -1,0 +1,8 @@
+# Sourced by `run` and `drill`: installs the peers, builds, and puts everything on the path.
+cd "$(dirname "$0")/../.."
+# shellcheck source=scripts/tools.sh
+. scripts/tools.sh
+need nginx:nginx-light redis-server:redis-server openssl:openssl python3:python3 setpriv:util-linux "$@"
+install_needed
+cargo build --locked --release -p sealane-cli -p sealane-load
+PATH="$PWD/target/release:$PWD/target/peers:$PATH"

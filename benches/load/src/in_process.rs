@@ -1,0 +1,115 @@
+//! Measurements that need no network.
+
+use std::time::{Duration, Instant, SystemTime};
+
+use clap::Args;
+use sealane::internal::unix_ms;
+use sealane::lane::{AcceptedLane, Lane, LaneOptions, Piece, Stamp, Token};
+use sealane::{Identity, KeyFile, KeyKind, KeyUse, Peers, Policy, ReplayClaim, SecretKey, Sender};
+use sealane_http::{EmbeddedStore, ReplayStore, StoreOptions};
+
+use crate::Outcome;
+
+#[derive(Args)]
+pub struct Messages {
+    #[arg(long)]
+    size: usize,
+    /// Open a post-quantum lane for each message
+    #[arg(long)]
+    new_lanes: bool,
+    #[arg(long, default_value_t = 0.3)]
+    seconds: f64,
+}
+
+impl Messages {
+    /// Prints the mean microseconds to seal and to open one request. Each is compared with what was sealed.
+    pub fn run(self) -> Outcome {
+        let (shop, api, mut peers, policy) =
+            (Identity::generate()?, Identity::generate()?, Peers::default(), Policy::default());
+        peers.add("shop", &shop.public())?;
+        let to = api.public();
+        let open_lane = || Lane::open(&shop, &to, &LaneOptions::default(), SystemTime::now());
+        let accept = |lane: &Lane| -> Outcome<AcceptedLane> {
+            Ok(Token::verify(lane.token(), &peers, &policy, SystemTime::now())?.accept(&api, &policy)?)
+        };
+        let head = http::Request::post("/payments").header("content-type", "application/json").body(())?.into_parts().0;
+        let (body, mut lane) = (vec![b'x'; self.size], open_lane()?);
+        let (mut accepted, mut count, mut sealing, mut opening) = (accept(&lane)?, 0, Duration::ZERO, Duration::ZERO);
+        while (sealing + opening).as_secs_f64() < self.seconds {
+            let began = Instant::now();
+            if self.new_lanes {
+                lane = open_lane()?;
+            }
+            let (mut sealer, _) = lane.seal(&Stamp::new(SystemTime::now()), &head)?;
+            sealer.write(&body);
+            let (wire, sealed) = (sealer.finish(None)?, Instant::now());
+
+            if self.new_lanes {
+                accepted = accept(&lane)?;
+            }
+            let mut arrival = accepted.arrival();
+            arrival.push(wire);
+            arrival.end();
+            let mut opener = arrival.authenticate(&policy, SystemTime::now())?.ok_or("it is not whole")?.opener;
+            let (opened_head, mut pieces) = (opener.head()?.ok_or("it has no head")?, Vec::new());
+            while let Piece::Data(data) = opener.body()?.ok_or("it has no end")? {
+                pieces.push(data);
+            }
+            drop(opener);
+            (count, sealing, opening) = (count + 1, sealing + (sealed - began), opening + sealed.elapsed());
+
+            let rest = pieces.iter().try_fold(&body[..], |rest, piece| rest.strip_prefix(&piece[..]));
+            assert!(opened_head.uri == head.uri && rest == Some(&[]), "the round trip is wrong");
+        }
+        let us = |time: Duration| time.as_secs_f64() * 1e6 / f64::from(count);
+        println!("{}", serde_json::json!({ "seal": us(sealing), "open": us(opening) }));
+        Ok(())
+    }
+}
+
+#[derive(Args)]
+pub struct Nonces {
+    #[arg(long)]
+    count: u32,
+}
+
+impl Nonces {
+    pub async fn run(self) -> Outcome {
+        let folder = tempfile::tempdir()?;
+        let (store, began) = (EmbeddedStore::open(folder.path(), StoreOptions::default())?, Instant::now());
+        let now = unix_ms(SystemTime::now());
+        for nonce in 0..self.count {
+            store.admit(&ReplayClaim::new("lane", b"shop", &nonce.to_be_bytes(), now, now), &Sender::default()).await?;
+        }
+        let seconds = began.elapsed().as_secs_f64();
+        let status = std::fs::read_to_string("/proc/self/status")?;
+        let peak_kib: f64 =
+            status.split("VmHWM:").nth(1).and_then(|rest| rest.split_whitespace().next()).ok_or("no VmHWM")?.parse()?;
+        drop(store);
+        let began = Instant::now();
+        let _reopened = EmbeddedStore::open(folder.path(), StoreOptions::default())?;
+        println!(
+            "{}",
+            serde_json::json!({ "seconds": seconds, "mib": peak_kib / 1024.0, "reopen": began.elapsed().as_secs_f64() })
+        );
+        Ok(())
+    }
+}
+
+#[derive(Args)]
+pub struct PeerFiles {
+    folder: std::path::PathBuf,
+    #[arg(long)]
+    count: u32,
+}
+
+impl PeerFiles {
+    pub fn run(self) -> Outcome {
+        std::fs::create_dir_all(&self.folder)?;
+        for number in 0..self.count {
+            let keys: KeyFile = [SecretKey::generate(KeyKind::Ed25519, KeyUse::Sign)?].into_iter().collect();
+            std::fs::write(self.folder.join(format!("device-{number}.pub")), keys.to_public_jwks())?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,67 @@
+//! Parts for the HTTP benchmarks and the fault drill. Each stays on loopback, stops by itself, and prints JSON.
+
+mod api;
+mod in_process;
+mod load;
+mod tap;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use clap::{Args, Parser};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use sealane_http::internal::{Endpoint, Handler, ListenAddress, ServerOptions, serve};
+
+type Outcome<T = ()> = Result<T, Box<dyn std::error::Error>>;
+
+#[derive(Parser)]
+enum Command {
+    /// Echo each body, and count what ran
+    Api(Listen),
+    /// Pass each request on, then again as a copy, and add forgeries
+    Tap(tap::Tap),
+    /// Send requests, counting only answers that are found right
+    Load(load::Load),
+    /// Time sealing and opening, with no network
+    Messages(in_process::Messages),
+    /// Time the embedded replay store as it fills
+    Nonces(in_process::Nonces),
+    /// Write public keys for a peers folder
+    Peers(in_process::PeerFiles),
+}
+
+#[derive(Args)]
+struct Listen {
+    #[arg(long)]
+    port: u16,
+    /// When to stop
+    #[arg(long, default_value_t = 1800)]
+    seconds: u64,
+}
+
+impl Listen {
+    async fn serve(&self, handler: impl Handler) -> Outcome {
+        let listener = ListenAddress::Tcp(([127, 0, 0, 1], self.port).into()).bind(0)?.listen()?;
+        let end = tokio::time::sleep(Duration::from_secs(self.seconds));
+        serve(listener, Arc::new(handler), ServerOptions::default(), end).await;
+        Ok(())
+    }
+}
+
+fn loopback(text: &str) -> Result<Endpoint, String> {
+    Some(text.parse::<Endpoint>()?).filter(|url| url.host() == "127.0.0.1").ok_or("the host must be 127.0.0.1".into())
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> Outcome {
+    let most = getrlimit(Resource::Nofile).maximum;
+    setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most })?;
+    match Command::parse() {
+        Command::Api(listen) => api::run(&listen).await,
+        Command::Tap(tap) => tap.run().await,
+        Command::Load(load) => load.run().await,
+        Command::Messages(messages) => messages.run(),
+        Command::Nonces(nonces) => nonces.run().await,
+        Command::Peers(peers) => peers.run(),
+    }
+}

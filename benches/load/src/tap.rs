@@ -1,0 +1,97 @@
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, SystemTime};
+
+use bytes::Bytes;
+use clap::Args;
+use http::header::{AUTHORIZATION, CONTENT_TYPE};
+use http::{Method, Request, Response, StatusCode};
+use sealane::internal::random;
+use sealane::lane::{Lane, LaneOptions, MEDIA_TYPE, Stamp};
+use sealane::{Identity, KeyFile, PublicIdentity};
+use sealane_http::Body;
+use sealane_http::internal::{Endpoint, Upstream, UpstreamOptions};
+
+use crate::{Listen, Outcome, api, loopback};
+
+#[derive(Args)]
+pub struct Tap {
+    #[command(flatten)]
+    listen: Listen,
+    #[arg(long, value_parser = loopback)]
+    upstream: Endpoint,
+    /// The gateway's public keys, for a stranger to seal to
+    #[arg(long)]
+    to: std::path::PathBuf,
+}
+
+struct Shared {
+    upstream: Upstream,
+    stranger: Identity,
+    to: PublicIdentity,
+    /// How the gateways answered each kind of extra request.
+    answers: Mutex<BTreeMap<String, u64>>,
+}
+
+impl Tap {
+    pub async fn run(self) -> Outcome {
+        let shared = Arc::new(Shared {
+            upstream: Upstream::new(self.upstream, &UpstreamOptions::default())?,
+            stranger: Identity::generate()?,
+            to: KeyFile::parse(&std::fs::read(self.to)?)?.public(),
+            answers: Mutex::default(),
+        });
+        self.listen.serve(move |request| shared.clone().pass(request)).await
+    }
+}
+
+impl Shared {
+    async fn pass(self: Arc<Self>, request: Request<Body>) -> Response<Body> {
+        if request.uri() == "/answers" {
+            return Response::new(
+                serde_json::json!(*self.answers.lock().expect("no holder panics")).to_string().into(),
+            );
+        }
+        let (head, body) = request.into_parts();
+        let request = Request::from_parts(head, body.bytes(usize::MAX).await.unwrap_or_default());
+        if request.method() == Method::POST {
+            // Some copies race their original, and the others land after the next fault or two.
+            let [kind, delay] = random();
+            let delay = Duration::from_millis(if kind % 4 == 0 { 0 } else { u64::from(delay) * 20 });
+            tokio::spawn(self.clone().send_extra("copy", request.clone(), delay));
+            if let Some((name, forgery)) = self.forge(kind, &request) {
+                tokio::spawn(self.clone().send_extra(name, forgery, Duration::ZERO));
+            }
+        }
+        let mut failed = Response::new(Body::default());
+        *failed.status_mut() = StatusCode::BAD_GATEWAY;
+        self.upstream.send(request.map(Body::from)).await.unwrap_or(failed)
+    }
+
+    fn forge(&self, kind: u8, real: &Request<Bytes>) -> Option<(&'static str, Request<Bytes>)> {
+        let plain = Request::post("/payments").header(api::NUMBER, "forged").body(Bytes::new()).ok()?;
+        match kind % 32 {
+            1 => Some(("plain", plain)),
+            2 => Some(("new nonce", real.clone().map(|body| [&random::<16>()[..], &body[16..]].concat().into()))),
+            3 => {
+                let (mut options, now) = (LaneOptions::default(), SystemTime::now());
+                options.anonymous = true;
+                let lane = Lane::open(&self.stranger, &self.to, &options, now).ok()?;
+                let body = lane.seal(&Stamp::new(now), &plain.into_parts().0).ok()?.0.finish(None).ok()?;
+                let outer = Request::post("/").header(AUTHORIZATION, format!("Bearer {}", lane.token()));
+                Some(("stranger", outer.header(CONTENT_TYPE, MEDIA_TYPE).body(body).ok()?))
+            }
+            _ => None,
+        }
+    }
+
+    async fn send_extra(self: Arc<Self>, name: &'static str, request: Request<Bytes>, delay: Duration) {
+        tokio::time::sleep(delay).await;
+        let Ok(response) = self.upstream.send(request.map(Body::from)).await else { return };
+        let (head, body) = response.into_parts();
+        let _ = body.bytes(usize::MAX).await;
+        let code =
+            head.headers.get("sealane-error").and_then(|code| code.to_str().ok()).unwrap_or(head.status.as_str());
+        *self.answers.lock().expect("no holder panics").entry(format!("{name}: {code}")).or_default() += 1;
+    }
+}
