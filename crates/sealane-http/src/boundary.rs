@@ -52,9 +52,10 @@ fn is_per_hop(name: &str) -> bool {
     )
 }
 
-/// CGI and its heirs read `_` as `-`, so either spelling could pose as one of ours.
+/// CGI and its heirs read `_`, and PHP also `.`, as `-`, so such spellings could pose as one of ours.
 fn has_prefix(name: &str, prefix: &str) -> bool {
-    name.len() >= prefix.len() && name.bytes().zip(prefix.bytes()).all(|(a, b)| a == b || (a == b'_' && b == b'-'))
+    let is_alike = |(a, b): (u8, u8)| a == b || (b == b'-' && !a.is_ascii_alphanumeric());
+    name.len() >= prefix.len() && name.bytes().zip(prefix.bytes()).all(is_alike)
 }
 
 /// Fields that only Sealane itself may write.
@@ -106,9 +107,8 @@ pub fn check_request(head: &request::Parts) -> Result<(), Refusal> {
         return Err(Refusal::new(Code::Malformed, "the only transfer coding that is taken is chunked"));
     }
     let path = head.uri.path();
-    if !path.starts_with('/')
-        || (path.contains(['.', '%']) && loose_segments(path).iter().any(|s| s == b"." || s == b".."))
-    {
+    let has_dot_segment = || readings(path).iter().flatten().any(|segment| segment == b"." || segment == b"..");
+    if !path.starts_with('/') || (path.contains(['.', '%']) && has_dot_segment()) {
         return Err(Refusal::new(Code::Malformed, "the path must start with / and have no . or .. segment"));
     }
     Ok(())
@@ -123,6 +123,29 @@ pub fn loose_segments(path: &str) -> Vec<Vec<u8>> {
         .filter_map(|segment| segment.split(|byte| *byte == b';').next().filter(|name| !name.is_empty()))
         .map(<[u8]>::to_vec)
         .collect()
+}
+
+/// Every way in which some server reads a path. Java's drop `;parameters` before they decode, and URL parsers take
+/// what follows two slashes for a host.
+pub fn readings(path: &str) -> Vec<Vec<Vec<u8>>> {
+    let mut spellings = vec![path];
+    if let [b'/', b'/' | b'\\', ..] = path.as_bytes() {
+        spellings.push(path.trim_start_matches(['/', '\\']).trim_start_matches(|c| c != '/' && c != '\\'));
+    }
+    let mut readings: Vec<_> = spellings.iter().map(|path| loose_segments(path)).collect();
+    for path in spellings.iter().filter(|path| path.contains(';')) {
+        let bare: Vec<_> = path.split('/').map(|segment| segment.split(';').next().unwrap_or_default()).collect();
+        readings.push(loose_segments(&bare.join("/")));
+    }
+    readings
+}
+
+/// The request's method, and each that a framework may take from a header in its place.
+pub fn claimed_methods(head: &request::Parts) -> impl Iterator<Item = &[u8]> {
+    let overrides = |name: &str| ["x-http-method", "x-method-override"].iter().any(|prefix| has_prefix(name, prefix));
+    let claimed =
+        head.headers.iter().filter(move |(name, _)| overrides(name.as_str())).map(|(_, value)| value.as_bytes());
+    [head.method.as_str().as_bytes()].into_iter().chain(claimed)
 }
 
 /// HTTP/2 may split the cookie header, and HTTP/1.1 must get it whole.

@@ -271,6 +271,7 @@ def document_cases() -> list[Json]:
         case("the hybrid is kept though it is second", hybrid, document([classic, hybrid]), hybrid),
         case("as old as the last", classic, document([classic]), classic, document([classic])),
         case("older than the last", classic, document([classic], iat=NOW - 1, exp=NOW), None, document([classic])),
+        case("a first document that is not fresh", classic, document([classic], iat=NOW - 61, exp=NOW + 900), None),
         case("from a pinned hybrid to classic", hybrid, document([classic]), None),
         case("from a discovered hybrid to classic", classic, document([classic]), None, document([hybrid])),
         case("signed by a stranger", classic, document([classic], by="stranger"), None),

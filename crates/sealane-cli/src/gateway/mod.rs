@@ -151,6 +151,12 @@ struct Running {
 }
 
 fn plan_again(running: &GatewayArgs) -> Outcome<Plan> {
+    // `render > gateway.toml` empties the file first, and with flags for the rest that would open every route.
+    if let Some(file) =
+        running.process.config.as_ref().filter(|file| file.metadata().is_ok_and(|found| found.len() == 0))
+    {
+        return Err(Failure::usage(format!("{} is empty, as if it were still being written", file.display())));
+    }
     let (mut args, route_tables) = read_options(running.process.config.as_deref())?;
     args.own.reader.continue_unattended(&running.own.reader);
     warn_if_differs(&running.listen, &mut args.listen);

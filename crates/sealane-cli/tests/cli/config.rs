@@ -62,6 +62,10 @@ fn routes_decide_where_a_request_goes_and_who_may_send_it() {
         ("shop", "/shop//admin", "malformed"),
         ("shop", "/shop/Admin", "malformed"),
         ("shop", "/shop/admin%3Bx/users", "malformed"),
+        ("shop", "/shop/\\;%2Fx/admin", "malformed"),
+        ("shop", "//shop/shop/admin", "malformed"),
+        ("ops", "/shop/admin -H 'X-HTTP-Method-Override: DELETE'", "forbidden"),
+        ("shop", "/shop/admin -X HEAD", "forbidden"),
         ("stranger", "/signup/%2e%2e/shop", "malformed"),
     ] {
         sandbox.fails(&call(who, rest), 1, code);
@@ -91,6 +95,7 @@ fn migration_lets_plain_requests_through_marked_and_counted() {
     let plain = sandbox.curl(&format!("-H 'Sealane-Sender: shop' -d pay {}/pay", gateway.url()));
     assert_eq!((plain.api_saw("sealane-unsealed"), plain.api_saw("sealane-sender")), (vec!["true".into()], vec![]));
     assert_eq!(sandbox.curl(&format!("{}/admin", gateway.url())).outcome(), (415, "not-sealed"));
+    assert_eq!(sandbox.curl(&format!("{}//host/admin", gateway.url())).outcome(), (415, "not-sealed"));
     let broken = sandbox.curl(&format!("-H 'content-type: application/sealane' -d x {}/pay", gateway.url()));
     assert_eq!(broken.outcome(), (401, "token-missing"));
     let metrics = sandbox.curl(&format!("http://{}/metrics", gateway.logged_value("/ready", "admin").unwrap())).text();

@@ -120,6 +120,10 @@ fn anything_else_is_named() {
         ("echo '{\"kty\": \"oct\", \"k\": \"AA\"}'", "a symmetric JWK"),
         ("sed 's/\"sealane\": 1/\"sealane\": 2/' own.key", "version 2; upgrade"),
         ("openssl req -new -key k -subj /CN=x", "a certificate request"),
+        (
+            r#"echo '{"kty":"OKP","crv":"Ed25519","x":"AQAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA"}'"#,
+            "public key is not valid",
+        ),
         ("openssl genrsa 1024", "1024 bits"),
         ("openssl ecparam -genkey -name secp256k1", "secp256k1"),
         ("openssl genpkey -algorithm ed448", "Ed448"),

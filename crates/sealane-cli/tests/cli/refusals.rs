@@ -94,6 +94,7 @@ fn a_sender_cannot_pose_as_another_or_leave_its_path() {
     let call = |request| Sealed::new(&lane, SystemTime::now(), request, b"").call(&gateway.address);
     let dropped = [
         "sealane_sender",
+        "sealane.sender",
         "sealane-unsealed",
         "forwarded",
         "x_forwarded-for",
@@ -237,9 +238,30 @@ fn each_limit_has_its_refusal() {
         silent.write_all(opening.as_bytes()).unwrap();
         silent.read_to_end(&mut Vec::new()).expect("the gateway closes the connection");
     }
+    // HTTP/2 with a window of 0, and one GET whose refusal can then never be delivered.
+    let mut shut = connect(&gateway.address);
+    let settings = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\x06\x04\0\0\0\0\0\0\x04\0\0\0\0";
+    shut.write_all(&[&settings[..], b"\0\0\x06\x01\x05\0\0\0\x01\x82\x86\x84\x01\x01a"].concat()).unwrap();
+    let mut frame = [0; 9];
+    while shut.read_exact(&mut frame).is_ok() {
+        let mut payload = vec![0; usize::from(u16::from_be_bytes([frame[1], frame[2]]))];
+        shut.read_exact(&mut payload).unwrap();
+        if frame[3] == 6 {
+            frame[4] = 1;
+            let _ = shut.write_all(&[&frame[..], &payload].concat());
+        }
+    }
     assert!((0..200).any(|_| fresh().send(&gateway.address).outcome() == (503, "overloaded")));
 
     let small = sandbox.start_gateway(&api.url(), "--max-connections 2");
     let _held = [connect(&small.address), connect(&small.address)];
     assert_eq!(sandbox.curl(&small.url()).outcome(), (503, "overloaded"));
+}
+
+#[test]
+fn a_recorded_token_for_another_key_uses_up_nobodys_lanes() {
+    let Pair { sandbox, gateway, api: _api, .. } = &Pair::start("--max-new-lanes 1", "");
+    sandbox.ok("sealane keygen other; cp other.pub api.pub");
+    let recorded = Sealed::get(&sandbox.lane("shop", SystemTime::now()), SystemTime::now(), "/");
+    (0..20).for_each(|_| assert_eq!(recorded.send(&gateway.address).outcome(), (400, "unknown-key")));
 }

@@ -80,13 +80,15 @@ fn senders_follow_a_rotation_and_never_go_back() {
 fn config_reloads_on_change_and_on_sighup() {
     let sandbox = Sandbox::with_keys();
     let api = sandbox.start_api();
-    sandbox.write("gateway.toml", "");
+    sandbox.write("gateway.toml", "# nothing yet");
     let gateway = sandbox.start_gateway(&api.url(), "--config gateway.toml");
     let proxy = sandbox.start_proxy(&gateway.url(), "");
     sandbox.write("gateway.toml", "[[route]]\nprefix = '/'\nmethods = ['POST']\n");
     becomes(&sandbox, &proxy.url(), (403, "forbidden"));
     sandbox.ok("echo 'nonsense = 1' > new; mv new gateway.toml");
     gateway.wait_for_log("line 1: unknown key `nonsense`");
+    sandbox.write("gateway.toml", "");
+    gateway.wait_for_log("still being written");
     assert_eq!(sandbox.curl(&proxy.url()).status, 403);
     sandbox.write("gateway.toml", "skew = 5");
     gateway.wait_for_log("only after a restart");

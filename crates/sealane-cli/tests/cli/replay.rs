@@ -179,14 +179,18 @@ fn a_sentinel_failover_that_loses_pairs_lets_nothing_old_in() {
         .gateway(&format!("--replay-store redis+sentinel://127.0.0.1:{},127.0.0.1:{sentinel_port}/main", free_port()));
     scene.accepted_by(&gateway);
     // From here the replica hears nothing more.
-    scene.sandbox.ok(&format!(
-        "redis-cli -p {replica_port} config set masterauth wrong; redis-cli -p {master_port} client kill type replica"
-    ));
+    let cut_off = format!("config set masterauth wrong; redis-cli -p {master_port} client kill type replica");
+    scene.sandbox.ok(&format!("redis-cli -p {replica_port} {cut_off}"));
     let unreplicated = scene.accepted_by(&gateway);
+    // The old master stays up, and cannot be told that it has been replaced.
+    scene.sandbox.ok(&format!("redis-cli -p {master_port} acl setuser default -slaveof -replicaof -client"));
+    scene.sandbox.ok(&format!("redis-cli -p {sentinel_port} sentinel failover main"));
+    gateway.wait_for_log("names another master");
+    let newcomer = scene.gateway(&format!("--replay-store redis+sentinel://127.0.0.1:{sentinel_port}/main"));
+    scene.assert_replayed(&scene.accepted_by(&gateway), &newcomer);
+    scene.assert_replayed(&unreplicated, &newcomer);
     master.kill();
-    scene.assert_goes_down(&gateway);
     scene.accepted_by(&gateway);
-    scene.assert_replayed(&unreplicated, &gateway);
 }
 
 #[test]
@@ -214,4 +218,19 @@ fn a_cluster_shares_the_pairs_and_survives_a_node_coming_back_empty() {
     scene.assert_replayed(&old, &first);
     scene.assert_replayed(&old, &second);
     scene.accepted_by(&second);
+}
+
+#[test]
+fn a_larger_skew_does_not_revive_what_redis_has_forgotten() {
+    let (scene, port) = (Scene::new(), free_port());
+    let (_redis, store) = (scene.redis(port, ""), format!("--replay-store redis://127.0.0.1:{port}"));
+    let strict = scene.gateway(&format!("{store} --skew 20"));
+    let old = eventually("a request passes", || {
+        Some(scene.request(0)).filter(|sealed| sealed.send(&strict.address).status == 200)
+    });
+    // As if the pairs had expired.
+    scene
+        .sandbox
+        .ok(&format!("redis-cli -p {port} eval \"return redis.call('del', unpack(redis.call('keys', '*}}:p*')))\" 0"));
+    scene.assert_replayed(&[old], &scene.gateway(&store));
 }

@@ -147,16 +147,22 @@ fn http2_works_on_every_hop() {
 #[test]
 fn an_answer_that_the_api_cuts_short_does_not_look_whole() {
     let pair = Pair::start("", "");
-    let output = pair.sandbox.run(&format!("curl -s --fail {}/cut", pair.proxy.url()));
-    assert!(!output.status.success());
+    for version in ["--http1.0", "--http1.1", "--http2-prior-knowledge"] {
+        // The API breaks off only once the caller has the answer's head.
+        let curl = format!("curl -sN {version} -o 'out{version}' {}/cut?after=out{version}", pair.proxy.url());
+        assert!(!pair.sandbox.run(&curl).status.success(), "{version}");
+        assert_eq!(pair.sandbox.text(&format!("out{version}")), "half");
+    }
 }
 
 #[test]
 fn an_api_may_answer_before_the_upload_is_over() {
     let pair = Pair::start("", "");
     pair.sandbox.ok("truncate -s 200M large");
-    let reply = pair.sandbox.curl(&format!("-H Expect: -T large {}/early", pair.proxy.url()));
-    assert_eq!((reply.outcome(), reply.text()), ((413, ""), "too much".into()));
+    for _ in 0..10 {
+        let reply = pair.sandbox.curl(&format!("-H Expect: -T large {}/early", pair.proxy.url()));
+        assert_eq!((reply.outcome(), reply.text()), ((413, ""), "too much".into()));
+    }
 }
 
 #[test]

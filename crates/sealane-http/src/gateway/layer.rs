@@ -90,12 +90,8 @@ where
             |error: S::Error| Refusal::new(Code::Unreachable, "the API failed").because(describe(&*error.into()));
         set_host(&mut request);
         *request.uri_mut() = super::destination::rebase(request.uri(), "", "")?;
-        let is_head = request.method() == http::Method::HEAD;
         poll_fn(|cx| self.0.poll_ready(cx).map_err(failed)).await?;
-        let response = self.0.call(request).await.map_err(failed)?;
-        // A server would drop such a body, and here there is no server between.
-        let is_bodiless = is_head || matches!(response.status().as_u16(), 204 | 304);
-        Ok(response.map(|body| if is_bodiless { Body::default() } else { Body::new(body) }))
+        Ok(self.0.call(request).await.map_err(failed)?.map(Body::new))
     }
 }
 

@@ -12,7 +12,7 @@ use std::task::Poll;
 
 use arc_swap::ArcSwap;
 use http::header::HeaderValue;
-use http::{Request, Response};
+use http::{Method, Request, Response};
 use sealane::{Code, Refusal, Sender};
 
 use self::destination::{Destination, ToUpstream};
@@ -136,14 +136,16 @@ impl Gateway {
         record: &mut Record,
         api: impl Destination,
     ) -> Result<Response<Body>, Refusal> {
+        let mut is_head = false;
         let attempt = async {
             let request = exchange.request().await?.map(|body| self.supervise(body, &sender, record));
+            is_head = request.method() == Method::HEAD;
             let (route, mut request) = route_request(settings, request, record)?;
             route.check_sender(&sender, record.profile)?;
             identify(&mut request, &sender);
             let response = deliver(api, route, request).await?;
             let status = response.status();
-            let sealed = exchange.respond(response).await.map_err(|refusal| {
+            let sealed = exchange.respond(drop_unsendable_body(response, is_head)).await.map_err(|refusal| {
                 let detail =
                     format!("the API ran the request, but its answer cannot be passed on: {}", refusal.detail());
                 Refusal::new(Code::Unreachable, detail).because(refusal.cause().to_owned())
@@ -153,9 +155,15 @@ impl Gateway {
         };
         match attempt.await {
             Ok(sealed) => Ok(sealed),
-            Err(refusal) => exchange.respond(refuse(&refusal, record)).await,
+            Err(refusal) => exchange.respond(drop_unsendable_body(refuse(&refusal, record), is_head)).await,
         }
     }
+}
+
+/// A server does this as it writes an answer, but a sealed answer is not written by one.
+fn drop_unsendable_body(response: Response<Body>, answers_head: bool) -> Response<Body> {
+    let is_bodiless = answers_head || matches!(response.status().as_u16(), 204 | 304);
+    response.map(|body| if is_bodiless { Body::default() } else { body })
 }
 
 fn refuse(refusal: &Refusal, record: &Record) -> Response<Body> {
@@ -174,7 +182,7 @@ fn route_request<'a>(
     boundary::check_request(&head)?;
     let route = settings.routes.find(head.uri.path())?;
     record.route = Some(route.prefix.clone()).filter(|prefix| !prefix.is_empty());
-    route.check_method(&head.method)?;
+    route.check_method(&head)?;
     let body = boundary::clean(&mut head.headers, body, boundary::speaks_of_the_sender);
     Ok((route, Request::from_parts(head, body)))
 }

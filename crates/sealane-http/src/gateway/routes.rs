@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use http::Method;
+use http::{Method, request};
 use sealane::{Code, Refusal, Sender};
 
-use crate::boundary::{loose_segments, strip_path};
+use crate::boundary::{claimed_methods, loose_segments, readings, strip_path};
 use crate::net::upstream::Upstream;
 
 /// Whether requests that are not sealed pass.
@@ -36,9 +36,10 @@ pub struct Route {
 }
 
 impl Route {
-    pub(super) fn check_method(&self, method: &Method) -> Result<(), Refusal> {
-        let is_allowed = self.methods.as_ref().is_none_or(|methods| methods.contains(method));
-        if is_allowed { Ok(()) } else { Err(forbidden("this method")) }
+    pub(super) fn check_method(&self, head: &request::Parts) -> Result<(), Refusal> {
+        let Some(methods) = &self.methods else { return Ok(()) };
+        let is_allowed = |claimed: &[u8]| methods.iter().any(|method| method.as_str().as_bytes() == claimed);
+        if claimed_methods(head).all(is_allowed) { Ok(()) } else { Err(forbidden("this method")) }
     }
 
     pub(super) fn check_sender(&self, sender: &Sender, profile: &str) -> Result<(), Refusal> {
@@ -81,8 +82,8 @@ impl Routes {
         let exact = self.0.iter().position(|(route, _)| strip_path(path, &route.prefix).is_some());
         // `/%61dmin`, `//admin` and `/Admin` must not slip past the rules for `/admin` to an API that reads them so.
         if exact != Some(0) {
-            let segments = loose_segments(path);
-            if self.0.iter().position(|(_, prefix)| segments.starts_with(prefix)) != exact {
+            let route_of = |segments: &Vec<Vec<u8>>| self.0.iter().position(|(_, prefix)| segments.starts_with(prefix));
+            if readings(path).iter().any(|segments| route_of(segments) != exact) {
                 let detail = "the path is another spelling of a route's prefix; spell it as the route does";
                 return Err(Refusal::new(Code::Malformed, detail));
             }

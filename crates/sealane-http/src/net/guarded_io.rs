@@ -1,9 +1,12 @@
 use std::io::{self, IoSlice};
 use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::net::{TcpStream, UnixStream};
 use tokio::time::{Sleep, sleep};
 
 use super::Io;
@@ -11,17 +14,39 @@ use super::Io;
 /// Closing with unread input resets the connection, which can destroy an answer that the caller has not read yet.
 const LINGER: Duration = Duration::from_secs(2);
 
+pub(super) trait Accepted: Io {
+    fn reset_when_closed(&self) {}
+}
+
+impl Accepted for UnixStream {}
+
+impl Accepted for TcpStream {
+    fn reset_when_closed(&self) {
+        let _ = self.set_zero_linger();
+    }
+}
+
 /// A server's connection that gives up on a caller who stops reading, and closes without losing its last answer.
 pub(super) struct GuardedIo {
-    io: Box<dyn Io>,
+    io: Box<dyn Accepted>,
     patience: Duration,
     stalled: Option<Pin<Box<Sleep>>>,
     lingering: Option<Pin<Box<Sleep>>>,
+    /// In HTTP/1.0 a plain close ends a body, so an aborted one would look whole.
+    pub is_http10: Arc<AtomicBool>,
+}
+
+impl Drop for GuardedIo {
+    fn drop(&mut self) {
+        if self.lingering.is_none() && self.is_http10.load(Ordering::Relaxed) {
+            self.io.reset_when_closed();
+        }
+    }
 }
 
 impl GuardedIo {
-    pub(super) fn new(io: Box<dyn Io>, patience: Duration) -> Self {
-        Self { io, patience, stalled: None, lingering: None }
+    pub(super) fn new(io: Box<dyn Accepted>, patience: Duration) -> Self {
+        Self { io, patience, stalled: None, lingering: None, is_http10: Arc::default() }
     }
 
     fn watch(&mut self, cx: &mut Context<'_>, written: Poll<io::Result<usize>>) -> Poll<io::Result<usize>> {

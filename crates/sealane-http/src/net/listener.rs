@@ -8,7 +8,7 @@ use std::str::FromStr;
 
 use tokio::net::{TcpListener, TcpSocket, UnixListener, UnixSocket};
 
-use super::Io;
+use super::guarded_io::Accepted;
 
 const BACKLOG: u32 = 4096;
 
@@ -117,7 +117,7 @@ pub enum Listener {
 }
 
 impl Listener {
-    pub(super) async fn accept(&self) -> io::Result<(Box<dyn Io>, Option<SocketAddr>)> {
+    pub(super) async fn accept(&self) -> io::Result<(Box<dyn Accepted>, Option<SocketAddr>)> {
         match self {
             Self::Tcp(listener) => {
                 let (stream, remote) = listener.accept().await?;

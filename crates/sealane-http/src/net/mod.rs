@@ -3,6 +3,7 @@
 pub mod endpoint;
 mod guarded_io;
 pub mod listener;
+mod patient_io;
 pub mod pool;
 pub mod server;
 pub mod tls;

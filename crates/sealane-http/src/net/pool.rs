@@ -13,6 +13,7 @@ use sealane::internal::MAX_FIELDS;
 use tokio::net::{TcpStream, UnixStream};
 
 use super::endpoint::Endpoint;
+use super::patient_io::PatientIo;
 use super::{H2_CONNECTION_WINDOW, H2_STREAM_WINDOW, Io, MAX_BUFFER};
 use crate::Body;
 
@@ -107,7 +108,7 @@ impl Pool {
         if !is_http2 {
             let mut http = http1::Builder::new();
             http.max_buf_size(MAX_BUFFER).max_headers(MAX_FIELDS);
-            let (sender, connection) = http.handshake(TokioIo::new(io)).await.map_err(io::Error::other)?;
+            let (sender, connection) = http.handshake(TokioIo::new(PatientIo(io))).await.map_err(io::Error::other)?;
             tokio::spawn(connection);
             return Ok(Connection::Http1(sender));
         }

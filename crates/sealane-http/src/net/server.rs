@@ -4,7 +4,7 @@ use std::convert::Infallible;
 use std::net::SocketAddr;
 use std::pin::pin;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
 use arc_swap::ArcSwapOption;
@@ -18,7 +18,7 @@ use sealane::{Code, Refusal};
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
-use super::guarded_io::GuardedIo;
+use super::guarded_io::{Accepted, GuardedIo};
 use super::listener::Listener;
 use super::{H2_CONNECTION_WINDOW, H2_STREAM_WINDOW, Io, MAX_BUFFER};
 use crate::telemetry::{METRICS, Record};
@@ -182,21 +182,33 @@ impl Server {
 
     async fn connection(
         self: Arc<Self>,
-        io: Box<dyn Io>,
+        io: Box<dyn Accepted>,
         remote: Option<SocketAddr>,
         handler: Arc<impl Handler>,
         mut shutdown: watch::Receiver<()>,
     ) {
         let _counted = self.options.is_counted.then(Counted::new);
         let idle = self.options.idle_timeout;
-        let Some((io, caller)) = Box::pin(self.handshake(io, remote)).await else { return };
-        let requests = AtomicU64::new(0);
+        let io = GuardedIo::new(io, idle);
+        let is_http10 = io.is_http10.clone();
+        let Some((io, caller)) = Box::pin(self.handshake(Box::new(io), remote)).await else { return };
+        // Each HTTP/2 request holds a clone of `streams` while it is handled, and while its answer streams.
+        let (requests, streams, is_http2) = (AtomicU64::new(0), Arc::new(()), AtomicBool::new(false));
         let service = hyper::service::service_fn(|request: Request<Incoming>| {
             requests.fetch_add(1, Ordering::Relaxed);
-            let response = handler.clone().handle(request.map(|body| Body::network(body, None)), caller);
-            async move { Ok::<_, Infallible>(response.await) }
+            is_http10.store(request.version() == Version::HTTP_10, Ordering::Relaxed);
+            is_http2.store(request.version() == Version::HTTP_2, Ordering::Relaxed);
+            let stream = (request.version() == Version::HTTP_2).then(|| streams.clone());
+            let handler = handler.clone();
+            async move {
+                let response = handler.handle(request.map(|body| Body::network(body, None)), caller).await;
+                Ok::<_, Infallible>(match stream {
+                    Some(stream) => response.map(|body| body.checked(move |_| _ = Arc::as_ptr(&stream))),
+                    None => response,
+                })
+            }
         });
-        let mut connection = pin!(self.http.serve_connection(TokioIo::new(GuardedIo::new(io, idle)), service));
+        let mut connection = pin!(self.http.serve_connection(TokioIo::new(io), service));
         // hyper's own timer covers neither a caller who never starts nor an idle HTTP/2 connection.
         let unused = async {
             let mut seen = 0;
@@ -214,6 +226,13 @@ impl Server {
             _ = shutdown.changed() => {}
         }
         connection.as_mut().graceful_shutdown();
-        let _ = connection.await;
+        // An HTTP/2 caller can refuse an answer for ever without stalling the socket, by keeping its window shut.
+        let mut was_working = true;
+        while timeout(idle, connection.as_mut()).await.is_err() {
+            let is_working = Arc::strong_count(&streams) > 1 || !is_http2.load(Ordering::Relaxed);
+            if !std::mem::replace(&mut was_working, is_working) && !is_working {
+                return;
+            }
+        }
     }
 }

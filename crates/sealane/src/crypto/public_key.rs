@@ -3,6 +3,7 @@
 use aws_lc_rs::encoding::{AsBigEndian, AsDer, EcPrivateKeyBin, Pkcs8V1Der};
 use aws_lc_rs::signature::{self, EcdsaKeyPair, Ed25519KeyPair, KeyPair};
 use aws_lc_rs::{agreement, rsa};
+use curve25519_dalek::edwards::CompressedEdwardsY;
 use zeroize::Zeroizing;
 
 use super::hash::{import_sha256, sha256};
@@ -51,6 +52,10 @@ pub(crate) struct Verifier(signature::ParsedPublicKey);
 impl Verifier {
     pub(crate) fn new(kind: KeyKind, public: &[u8]) -> Option<Self> {
         let algorithm: &'static dyn signature::VerificationAlgorithm = match kind {
+            // Under a point of small order, one signature fits any message.
+            KeyKind::Ed25519 if CompressedEdwardsY::from_slice(public).ok()?.decompress()?.is_small_order() => {
+                return None;
+            }
             KeyKind::Ed25519 => &signature::ED25519,
             KeyKind::P256 => &signature::ECDSA_P256_SHA256_FIXED,
             KeyKind::Rsa => &signature::RSA_PSS_2048_8192_SHA256,

@@ -70,6 +70,10 @@ impl KeyDocument {
         match previous {
             Some(previous) if document.issued < previous.issued => Err("it is older than the last one accepted".into()),
             Some(previous) => document.no_weaker_than(&previous.keys),
+            // With nothing to compare it to, a recorded document could lead back to a key older than the pinned one.
+            None if policy.check_time(document.issued.saturating_mul(1000), now).is_err() => {
+                Err("a first document must be fresh, and this one is dated over the skew ago".into())
+            }
             None => Ok(document),
         }
     }

@@ -1,3 +1,4 @@
+use std::sync::Arc;
 use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
@@ -6,7 +7,7 @@ use super::receiver::AcceptedLane;
 use super::schedule::{LaneSecret, export_context, hpke_info};
 use crate::crypto::base64;
 use crate::jws::Jws;
-use crate::{Code, Identity, KeyId, KeyUse, Peers, Policy, Refusal, Sender};
+use crate::{Code, Identity, KeyId, KeyUse, Peers, Policy, PrivateKey, Refusal, Sender};
 
 pub(super) const TYP: &str = "sealane+jwt";
 /// The most seconds between `iat` and `exp`.
@@ -61,10 +62,18 @@ impl Token {
         &self.sender
     }
 
+    /// Whether `own` has the key that the lane is sealed to.
+    pub fn is_for(&self, own: &Identity) -> bool {
+        self.recipient(own).is_some()
+    }
+
+    fn recipient<'a>(&self, own: &'a Identity) -> Option<&'a Arc<dyn PrivateKey>> {
+        own.find(self.claims.aud.parse().ok()?, KeyUse::Encrypt).filter(|key| key.public().is_kem())
+    }
+
     /// Recovers the lane's secret: the one private-key operation of a lane. Cache the result by the whole token.
     pub fn accept(self, own: &Identity, policy: &Policy) -> Result<AcceptedLane, Refusal> {
-        let named = self.claims.aud.parse().ok().and_then(|id| own.find(id, KeyUse::Encrypt));
-        let key = named.filter(|key| key.public().is_kem()).ok_or(Refusal::new(
+        let key = self.recipient(own).ok_or(Refusal::new(
             Code::UnknownKey,
             "the lane is sealed to a key that this gateway does not have; give the sender its current .pub file",
         ))?;

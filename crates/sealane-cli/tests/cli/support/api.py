@@ -74,8 +74,6 @@ class Api(BaseHTTPRequestHandler):
         if url.path == "/early":
             self.close_connection = True
             self.whole(413, b"too much")
-            for _ in self.body(trailers):
-                pass
             return
         try:
             for piece in self.body(trailers):
@@ -104,6 +102,7 @@ class Api(BaseHTTPRequestHandler):
         elif url.path == "/cut":
             self.begin(200, ("transfer-encoding", "chunked"))
             self.chunk(b"half")
+            self.wait_for(query.get("after", "."))
             self.close_connection = True
         elif url.path == "/gzip":
             self.whole(200, gzip.compress(b"squeezed " * 1000, mtime=0), ("content-encoding", "gzip"))

@@ -1,12 +1,11 @@
 use std::future::poll_fn;
-use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 use std::time::SystemTime;
 
 use http::header::{HeaderName, HeaderValue};
 use http::{Method, Request, Response, request};
 use parking_lot::Mutex;
-use quick_cache::Equivalent;
+use quick_cache::UnitWeighter;
 use quick_cache::sync::Cache;
 use sealane::internal::unix_ms;
 use sealane::lane::{AcceptedLane, Opener, Responder, Token};
@@ -35,23 +34,6 @@ impl Default for LaneLimits {
     }
 }
 
-/// Compared whole but hashed by its end, the signature, which spares hashing 2 KiB for each request.
-#[derive(PartialEq, Eq)]
-struct TokenText<T>(T);
-
-impl<T: AsRef<[u8]>> Hash for TokenText<T> {
-    fn hash<H: Hasher>(&self, state: &mut H) {
-        let text = self.0.as_ref();
-        state.write(&text[text.len().saturating_sub(86)..]);
-    }
-}
-
-impl Equivalent<TokenText<Box<[u8]>>> for TokenText<&[u8]> {
-    fn equivalent(&self, key: &TokenText<Box<[u8]>>) -> bool {
-        *self.0 == *key.0
-    }
-}
-
 #[derive(Default)]
 struct Openings {
     second: u64,
@@ -61,28 +43,40 @@ struct Openings {
 
 /// It must be made anew when the service's name changes, since cached secrets depend on that.
 pub struct LaneServer {
-    lanes: Cache<TokenText<Box<[u8]>>, Arc<AcceptedLane>>,
+    lanes: Cache<Box<[u8]>, Arc<AcceptedLane>, UnitWeighter, foldhash::fast::RandomState>,
     new_per_second: u32,
     openings: Mutex<Openings>,
 }
 
 impl LaneServer {
     pub fn new(limits: LaneLimits) -> Self {
-        Self { lanes: Cache::new(limits.cached), new_per_second: limits.new_per_second, openings: Mutex::default() }
+        Self {
+            lanes: Cache::with(
+                limits.cached,
+                limits.cached as u64,
+                UnitWeighter,
+                Default::default(),
+                Default::default(),
+            ),
+            new_per_second: limits.new_per_second,
+            openings: Mutex::default(),
+        }
     }
 
     async fn accept(&self, text: &[u8], trust: &Arc<Trust>, now: SystemTime) -> Result<Arc<AcceptedLane>, Refusal> {
-        self.lanes.remove(&TokenText(text));
+        self.lanes.remove(text);
         let token = Token::verify(&String::from_utf8_lossy(text), &trust.peers, &trust.policy, now)?;
-        self.count_opening(token.sender(), trust, now)?;
+        if token.is_for(&trust.keys.identity) {
+            self.count_opening(token.sender(), trust, now)?;
+        }
         let policy = trust.policy.clone();
         let lane = Arc::new(trust.keys.run(move |own| token.accept(own, &policy)).await?);
         METRICS.lanes_opened.inc();
-        self.lanes.insert(TokenText(text.into()), lane.clone());
+        self.lanes.insert(text.into(), lane.clone());
         Ok(lane)
     }
 
-    /// Counted after the signature check, so that nobody can use up another sender's share.
+    /// Only what is rightly signed and will be cached counts, so that a recorded token cannot use up its sender's share.
     fn count_opening(&self, sender: &Sender, trust: &Trust, now: SystemTime) -> Result<(), Refusal> {
         let (mut openings, second) = (self.openings.lock(), unix_ms(now) / 1000);
         if std::mem::replace(&mut openings.second, second) != second {
@@ -113,7 +107,7 @@ impl LaneServer {
             ));
         }
         let (text, now) = (bearer_token(&outer.head.headers)?, SystemTime::now());
-        let cached = self.lanes.get(&TokenText(text));
+        let cached = self.lanes.get(text);
         let lane = match cached.filter(|lane| lane.is_valid(&trust.keys.identity, &trust.peers, &trust.policy, now)) {
             Some(lane) => lane,
             None => Box::pin(self.accept(text, trust, now)).await?,

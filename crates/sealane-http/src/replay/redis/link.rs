@@ -1,6 +1,6 @@
 //! One pipelined connection to a server, a sentinel's master or a cluster, made again when it fails.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use redis::aio::MultiplexedConnection;
 use redis::cluster::ClusterClient;
@@ -14,6 +14,8 @@ use redis::{
 use super::address::Address;
 
 const PATIENCE: Duration = Duration::from_secs(1);
+/// Well inside the quarantine of a new master, so that no gateway still uses the old one when that ends.
+const CONFIRMATION: Duration = Duration::from_millis(150);
 
 pub(super) struct Dialer {
     pub address: Address,
@@ -22,15 +24,45 @@ pub(super) struct Dialer {
 
 #[derive(Clone)]
 pub(super) enum Link {
-    Single(MultiplexedConnection),
+    Single(MultiplexedConnection, Option<Box<Witness>>),
     /// It follows redirections and reconnects by itself.
     Cluster(ClusterConnection),
+}
+
+/// The sentinel that named the master. A replaced master keeps answering, so the sentinel is asked again and again.
+#[derive(Clone)]
+pub(super) struct Witness {
+    sentinel: MultiplexedConnection,
+    question: Cmd,
+    master: (String, u16),
+    asked: Instant,
+}
+
+impl Witness {
+    async fn confirm(&mut self) -> Result<(), String> {
+        if self.asked.elapsed() > CONFIRMATION {
+            let asked = Instant::now();
+            let named: (String, u16) =
+                self.question.query_async(&mut self.sentinel).await.map_err(|e| format!("the sentinel: {e}"))?;
+            if named != self.master {
+                return Err("the sentinel names another master".into());
+            }
+            self.asked = asked;
+        }
+        Ok(())
+    }
 }
 
 impl Link {
     pub(super) async fn query<T: FromRedisValue>(&mut self, command: &Cmd) -> Result<T, String> {
         match self {
-            Self::Single(connection) => command.query_async(connection).await,
+            Self::Single(connection, witness) => {
+                let answer = command.query_async(connection).await;
+                if let Some(witness) = witness {
+                    witness.confirm().await?;
+                }
+                answer
+            }
             Self::Cluster(connection) => command.query_async(connection).await,
         }
         .map_err(|error| error.to_string())
@@ -50,17 +82,20 @@ impl Dialer {
     }
 
     async fn connect_through(&self, host: &(String, u16)) -> Result<Link, Box<dyn std::error::Error + Send + Sync>> {
-        let server = match &self.address.master {
-            Some(name) => self.ask_sentinel(host, name).await?.ok_or("the sentinel knows no master of that name")?,
-            None => host.clone(),
+        let witness = match &self.address.master {
+            Some(name) => {
+                Some(self.ask_sentinel(host, name).await?.ok_or("the sentinel knows no master of that name")?)
+            }
+            None => None,
         };
-        let mut connection = self.open(self.info(&server, self.login().set_db(self.address.database))?).await?;
+        let server = witness.as_ref().map_or(host, |witness| &witness.master);
+        let mut connection = self.open(self.info(server, self.login().set_db(self.address.database))?).await?;
         let info: String = redis::cmd("INFO").arg("cluster").query_async(&mut connection).await?;
         if !info.contains("cluster_enabled:1") {
             if self.address.master.is_none() && self.address.hosts.len() > 1 {
                 return Err("it is not part of a cluster".into());
             }
-            return Ok(Link::Single(connection));
+            return Ok(Link::Single(connection, witness));
         }
         let seeds =
             self.address.hosts.iter().map(|host| self.info(host, self.login())).collect::<RedisResult<Vec<_>>>()?;
@@ -78,10 +113,13 @@ impl Dialer {
     }
 
     /// Sentinels often have no password though their master does.
-    async fn ask_sentinel(&self, sentinel: &(String, u16), name: &str) -> RedisResult<Option<(String, u16)>> {
+    async fn ask_sentinel(&self, sentinel: &(String, u16), name: &str) -> RedisResult<Option<Box<Witness>>> {
         let ask = async |login| {
-            let mut connection = self.open(self.info(sentinel, login)?).await?;
-            redis::cmd("SENTINEL").arg("get-master-addr-by-name").arg(name).query_async(&mut connection).await
+            let (mut sentinel, mut question) = (self.open(self.info(sentinel, login)?).await?, redis::cmd("SENTINEL"));
+            let asked = Instant::now();
+            let master: Option<_> =
+                question.arg("get-master-addr-by-name").arg(name).query_async(&mut sentinel).await?;
+            RedisResult::Ok(master.map(|master| Box::new(Witness { sentinel, question, master, asked })))
         };
         match ask(RedisConnectionInfo::default()).await {
             Err(error) if error.code() == Some("NOAUTH") => ask(self.login()).await,

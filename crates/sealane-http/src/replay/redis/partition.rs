@@ -94,7 +94,7 @@ impl Partition {
         }
         if outcome.is_err() {
             self.policy_checked = None;
-            self.link.take_if(|link| matches!(link, Link::Single(_)));
+            self.link.take_if(|link| matches!(link, Link::Single(..)));
         }
     }
 
@@ -173,14 +173,9 @@ impl Partition {
             add_key(&mut command, b"p", &pair.claim.fingerprint()[..12]);
             add_key(&mut command, b"q", &pair.owner.to_be_bytes());
         }
-        command
-            .arg(mark)
-            .arg(now_ms + QUARANTINE_MS)
-            .arg(quota)
-            .arg((2 * skew_ms).max(1000))
-            .arg(u8::from(check_policy));
+        command.arg(mark).arg(now_ms + QUARANTINE_MS).arg(quota).arg(skew_ms).arg(u8::from(check_policy));
         for pair in pairs {
-            command.arg(pair.claim.expires_ms().saturating_add(skew_ms).saturating_sub(now_ms) + EXTRA_LIFE_MS);
+            command.arg(i128::from(pair.claim.expires_ms()) + i128::from(EXTRA_LIFE_MS) - i128::from(now_ms));
         }
         let answer = link.query(&command).await;
         self.link = Some(link);

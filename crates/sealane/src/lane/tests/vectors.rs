@@ -127,7 +127,7 @@ fn responses() {
 
 #[test]
 fn key_documents() {
-    for case in load(include_str!("../../../vectors/lane-key-documents.json"), 14).1 {
+    for case in load(include_str!("../../../vectors/lane-key-documents.json"), 15).1 {
         let (pinned, (policy, now)) = (keys(&case["pinned"]).public(), settings(&case));
         let previous = case["previous"].as_str().map(|text| KeyDocument::restore(text, &pinned, "").unwrap());
         let accepted =
