@@ -32,6 +32,7 @@ pub mod internal {
     pub use crate::bhttp::{MAX_FIELDS, MAX_HEAD, declared_length};
     pub use crate::crypto::{base64, cbc, constant_time_eq, fill_random, gcm, hash, length_prefix, random};
     pub use crate::file::shared::*;
+    pub use crate::key::{Bundle, ber_to_der};
     pub use crate::key::{append_pem, certificates, decode_text};
     pub use crate::lane::discovery::{KEYS_PATH, KeyDocument};
     pub use crate::lane::kem_key;

@@ -14,6 +14,8 @@ mod secret;
 pub use file::{KeyEntry, KeyFile, append_pem};
 pub use id::KeyId;
 pub use identity::{Identity, PublicIdentity};
+pub use load::ber::ber_to_der;
+pub use load::bundle::Bundle;
 pub use load::certificates;
 pub use load::text::decode_text;
 pub use private::{PrivateKey, RsaPadding};

@@ -4,7 +4,7 @@ use der::asn1::AnyRef;
 use der::{Decode, Encode, Tag, Tagged};
 
 use super::{EXPECTED, Loader, encrypted};
-use crate::key::{KeyError, KeyKind, PublicKey, SecretKey, asn1};
+use crate::key::{KeyError, KeyKind, PublicKey, asn1};
 
 /// The SEQUENCE at the start of `bytes`, if there is a whole one. What follows it, often a newline, is dropped.
 pub(super) fn leading_sequence(bytes: &[u8]) -> Option<&[u8]> {
@@ -22,10 +22,12 @@ impl Loader<'_> {
         let members = asn1::sequence(der).ok_or_else(damaged)?;
         let shape: Vec<Tag> = members.iter().map(Tagged::tag).collect();
         match shape[..] {
-            [Tag::Integer, Tag::Sequence, Tag::OctetString, ..] => self.add(asn1::parse_pkcs8(der)),
+            [Tag::Integer, Tag::Sequence, Tag::OctetString, ..] => self.add_pkcs8(der),
             [Tag::Integer, Tag::OctetString, ..] => self.add(asn1::parse_sec1(der)),
             [Tag::Integer, Tag::Integer] => self.add(PublicKey::new(KeyKind::Rsa, der, None)),
-            [Tag::Integer, Tag::Integer, ..] if shape.len() >= 9 => self.add(SecretKey::new(KeyKind::Rsa, der, None)),
+            [Tag::Integer, Tag::Integer, ..] if shape.len() >= 9 => {
+                self.add_pkcs8(&asn1::encode_pkcs8(KeyKind::Rsa, der))
+            }
             [Tag::Integer, Tag::Sequence] | [Tag::Integer, Tag::Sequence, Tag::Sequence] => self.read_pkcs12(der),
             [Tag::Sequence, Tag::BitString] => self.add(asn1::parse_spki(der)),
             [Tag::Sequence, Tag::OctetString] => self.unlock(|passphrase| encrypted::decrypt_pkcs8(der, passphrase)),

@@ -1,5 +1,6 @@
 //! Keys that other tools locked: encrypted PKCS#8, OpenSSL's traditional PEM encryption, and PKCS#12.
 
+use ::cbc::cipher::{BlockModeDecrypt, KeyIvInit, block_padding::Pkcs7};
 use der::Decode;
 use der::asn1::ObjectIdentifier as Oid;
 use md5::{Digest, Md5};
@@ -15,6 +16,7 @@ use crate::key::KeyError;
 use crate::key::asn1::{self, Der};
 
 const PBE_SHA1_3DES: Oid = Oid::new_unwrap("1.2.840.113549.1.12.1.3");
+const PBE_SHA1_RC2_40: Oid = Oid::new_unwrap("1.2.840.113549.1.12.1.6");
 /// Far above what any tool writes, and low enough that a damaged count cannot stall the loader for hours.
 const MAX_ITERATIONS: u32 = 10_000_000;
 const MAX_SCRYPT_BYTES: u64 = 1 << 30;
@@ -52,13 +54,13 @@ impl Loader<'_> {
                 "it is PKCS#12 that cannot be read ({other}); `openssl pkcs12 -legacy -in FILE` turns it into PEM"
             )),
         })?;
-        archive.keys.iter().try_for_each(|bag| self.add(asn1::parse_pkcs8(bag.key.as_der())))?;
+        archive.keys.iter().try_for_each(|bag| self.add_pkcs8(bag.key.as_der()))?;
         self.file.certificates.extend(archive.certs.iter().map(|bag| bag.cert.as_der().to_vec()));
         Ok(())
     }
 }
 
-fn check_iterations(iterations: u32) -> Result<(), KeyError> {
+pub(super) fn check_iterations(iterations: u32) -> Result<(), KeyError> {
     if iterations > MAX_ITERATIONS {
         return Err(KeyError::invalid(format!("it asks for {iterations} iterations; the limit is {MAX_ITERATIONS}")));
     }
@@ -93,7 +95,8 @@ pub(super) fn decrypt_pkcs8(der: &[u8], passphrase: &str) -> Result<Der, KeyErro
 fn decrypt_pkcs12_style(der: &[u8], passphrase: &str) -> Option<Result<Der, KeyError>> {
     let parts = asn1::sequence(der)?;
     let algorithm = asn1::members(*parts.first()?)?;
-    algorithm.first()?.decode_as::<Oid>().ok().filter(|oid| *oid == PBE_SHA1_3DES)?;
+    let cipher =
+        algorithm.first()?.decode_as::<Oid>().ok().filter(|oid| [PBE_SHA1_3DES, PBE_SHA1_RC2_40].contains(oid))?;
     let Pkcs12PbeParams { salt, iterations } = algorithm.get(1)?.decode_as().ok()?;
     if let Err(error) = check_iterations(iterations.unsigned_abs()) {
         return Some(Err(error));
@@ -103,6 +106,11 @@ fn decrypt_pkcs12_style(der: &[u8], passphrase: &str) -> Option<Result<Der, KeyE
     };
     let (key, iv) = (derive(Pkcs12KeyType::EncryptionKey, 24)?, derive(Pkcs12KeyType::Iv, 8)?);
     let mut data = Zeroizing::new(parts.get(1)?.value().to_vec());
+    if cipher == PBE_SHA1_RC2_40 {
+        // Older NSS hides a PKCS#12 file's certificates with this.
+        let rc2 = ::cbc::Decryptor::<rc2::Rc2>::new_from_slices(&key[..5], &iv).ok()?;
+        return Some(rc2.decrypt_padded_vec::<Pkcs7>(&data).map(Zeroizing::new).map_err(|_| KeyError::WrongPassphrase));
+    }
     Some(
         cbc::triple_des_decrypt(&key, iv[..].try_into().ok()?, &mut data)
             .map(|()| data)

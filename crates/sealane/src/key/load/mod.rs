@@ -1,6 +1,9 @@
 //! Finds out what a key file is, and gathers its keys.
 
+pub(super) mod ber;
+mod ber_pkcs12;
 mod binary;
+pub(super) mod bundle;
 mod certificate;
 mod encrypted;
 mod json;
@@ -9,7 +12,7 @@ pub(super) mod text;
 
 use zeroize::Zeroizing;
 
-use super::{KeyEntry, KeyError, KeyFile};
+use super::{KeyEntry, KeyError, KeyFile, asn1};
 use crate::crypto::base64;
 
 const EXPECTED: &str = "expected a JWK, a JWK Set, PEM, DER or PKCS#12";
@@ -17,9 +20,13 @@ const EXPECTED: &str = "expected a JWK, a JWK Set, PEM, DER or PKCS#12";
 const MAX_WRAPPINGS: usize = 3;
 
 /// What a file has yielded so far.
+#[derive(Default)]
 struct Loader<'a> {
     passphrase: Option<&'a str>,
     file: KeyFile,
+    /// The PKCS#8 of private keys that `file` passed over. Old mail still needs a short RSA key.
+    unsupported_keys: Vec<asn1::Der>,
+    takes_revocation_lists: bool,
 }
 
 pub(super) fn load(bytes: &[u8], passphrase: Option<&str>) -> Result<KeyFile, KeyError> {
@@ -37,13 +44,16 @@ fn gather<'a>(bytes: &[u8], passphrase: Option<&'a str>) -> Result<Loader<'a>, K
     if bytes.len() > KeyFile::MAX_SIZE {
         return Err(KeyError::invalid(format!("it is over 1 MiB, too large for a key file; {EXPECTED}")));
     }
-    let mut loader = Loader { passphrase, file: KeyFile::default() };
+    let mut loader = Loader { passphrase, ..Loader::default() };
     loader.read(bytes, MAX_WRAPPINGS)?;
     Ok(loader)
 }
 
 impl Loader<'_> {
     fn read(&mut self, bytes: &[u8], wrappings: usize) -> Result<(), KeyError> {
+        if ber_pkcs12::is_ber_pkcs12(bytes) {
+            return self.read_ber_pkcs12(bytes);
+        }
         if let Some(der) = binary::leading_sequence(bytes) {
             return self.read_der(der);
         }
@@ -91,6 +101,14 @@ impl Loader<'_> {
         Ok(())
     }
 
+    fn add_pkcs8(&mut self, der: &[u8]) -> Result<(), KeyError> {
+        let parsed = asn1::parse_pkcs8(der);
+        if matches!(parsed, Err(KeyError::Unsupported(_))) {
+            self.unsupported_keys.push(Zeroizing::new(der.to_vec()));
+        }
+        self.add(parsed)
+    }
+
     fn finish(mut self) -> Result<KeyFile, KeyError> {
         self.take_keys_from_certificates()?;
         if !self.file.entries.is_empty() {
@@ -106,7 +124,10 @@ impl Loader<'_> {
 
 fn looks_like_keys(bytes: &[u8]) -> bool {
     let text = text::decode_text(bytes);
-    binary::leading_sequence(bytes).is_some() || text::trim(&text).starts_with("{") || text.contains("-----BEGIN")
+    binary::leading_sequence(bytes).is_some()
+        || ber_pkcs12::is_ber_pkcs12(bytes)
+        || text::trim(&text).starts_with("{")
+        || text.contains("-----BEGIN")
 }
 
 /// Things that people mistake for a usable key.

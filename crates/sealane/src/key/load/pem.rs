@@ -14,7 +14,7 @@ impl Loader<'_> {
             let (label, rest) =
                 block.split_once("-----").ok_or_else(|| KeyError::invalid("a BEGIN line is damaged"))?;
             let label = label.split_whitespace().take(4).collect::<Vec<_>>().join(" ");
-            if let Some(what) = not_a_key(&label) {
+            if let Some(what) = not_a_key(&label).filter(|_| !(self.takes_revocation_lists && label == "X509 CRL")) {
                 other.get_or_insert(what);
                 continue;
             }
