@@ -7,6 +7,7 @@ mod failure;
 mod files;
 mod gateway;
 mod keys;
+mod mail;
 mod manual;
 mod output;
 mod profile;
@@ -48,6 +49,8 @@ enum Command {
     Call(Box<call::Call>),
     /// Hold private keys for a gateway or a proxy, in a process of their own
     Worker(worker::WorkerArgs),
+    /// Sign, encrypt and open mail as S/MIME, by hand or in a relay
+    Mail(Box<mail::MailArgs>),
     /// Print a shell's completion script
     Completions(manual::Completions),
     /// Write the man pages
@@ -56,7 +59,8 @@ enum Command {
 
 fn command() -> clap::Command {
     let servers = ["gateway", "proxy", "worker"];
-    servers.into_iter().fold(Cli::command(), |root, name| root.mut_subcommand(name, config::with_environment))
+    let root = Cli::command().mut_subcommand("mail", |mail| mail.mut_subcommand("relay", config::with_environment));
+    servers.into_iter().fold(root, |root, name| root.mut_subcommand(name, config::with_environment))
 }
 
 fn run() -> Outcome {
@@ -69,6 +73,7 @@ fn run() -> Outcome {
         Command::Proxy(command) => command.run(),
         Command::Call(command) => command.run(),
         Command::Worker(command) => command.run(),
+        Command::Mail(command) => command.run(),
         Command::Completions(command) => command.run(),
         Command::Man(command) => command.run(),
     }

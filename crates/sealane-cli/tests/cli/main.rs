@@ -6,6 +6,7 @@ mod file_outputs;
 mod files;
 mod key_commands;
 mod key_formats;
+mod mail;
 mod operation;
 mod refusals;
 mod reloading;

@@ -1,0 +1,13 @@
+//! MIME as a stream: memory does not grow with a message.
+
+mod content_type;
+mod header;
+pub(crate) mod inert;
+mod quoted;
+mod scanner;
+mod seven_bit_header;
+pub(crate) mod transport;
+
+pub(crate) use content_type::{ContentType, Smime};
+pub(crate) use header::{Field, Header, HeaderEnd};
+pub(crate) use scanner::{Scanner, Stop};

@@ -1,0 +1,92 @@
+//! What is done for the recipients of each domain.
+
+use std::collections::BTreeMap;
+use std::str::FromStr;
+
+use http::Uri;
+
+use crate::address::ascii_domain;
+use crate::error::{Error, Result};
+
+/// How mail to a domain is protected.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Policy {
+    /// Encrypt if the recipient has a certificate. If not, sign only, which is how first contact is made.
+    #[default]
+    EncryptOrSign,
+    /// Send nothing that is not encrypted.
+    EncryptOrRefuse,
+    /// Sign and never encrypt.
+    SignOnly,
+    /// Neither sign nor encrypt.
+    Plain,
+}
+
+impl FromStr for Policy {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        Ok(match text {
+            "encrypt-or-sign" => Self::EncryptOrSign,
+            "encrypt-or-refuse" => Self::EncryptOrRefuse,
+            "sign-only" => Self::SignOnly,
+            "plain" => Self::Plain,
+            _ => return Err(Error::invalid("a policy is encrypt-or-sign, encrypt-or-refuse, sign-only or plain")),
+        })
+    }
+}
+
+/// Policies and certificate servers, by domain. `*.example.org` stands for all below that domain, and the most
+/// specific entry counts.
+#[derive(Debug, Clone, Default)]
+pub struct Domains {
+    default: Policy,
+    policies: BTreeMap<String, Policy>,
+    lookups: BTreeMap<String, Uri>,
+}
+
+pub(crate) fn pattern(domain: &str) -> Result<String> {
+    let (wildcard, name) = domain.strip_prefix("*.").map_or(("", domain), |name| ("*.", name));
+    let name =
+        ascii_domain(name).ok_or_else(|| Error::invalid(format!("{domain:?} is not a domain such as example.org")))?;
+    Ok(format!("{wildcard}{name}"))
+}
+
+/// The patterns that cover `domain`, the most specific first.
+pub(crate) fn patterns_of(domain: &str) -> impl Iterator<Item = String> {
+    [domain.to_owned()].into_iter().chain(domain.match_indices('.').map(|(at, _)| format!("*{}", &domain[at..])))
+}
+
+impl Domains {
+    /// `default` is for domains with no policy of their own.
+    pub fn new(default: Policy) -> Self {
+        Self { default, ..Self::default() }
+    }
+
+    /// Gives a domain its own policy.
+    pub fn set_policy(&mut self, domain: &str, policy: Policy) -> Result<()> {
+        self.policies.insert(pattern(domain)?, policy);
+        Ok(())
+    }
+
+    /// Has the domain's missing certificates asked for at `url/ADDRESS`.
+    pub fn set_lookup(&mut self, domain: &str, url: &str) -> Result<()> {
+        let is_plain =
+            |uri: &Uri| uri.query().is_none() && uri.authority().is_some_and(|host| !host.as_str().contains('@'));
+        let uri =
+            url.parse().ok().filter(|uri: &Uri| matches!(uri.scheme_str(), Some("http" | "https")) && is_plain(uri));
+        let uri =
+            uri.ok_or_else(|| Error::invalid("a lookup URL is http:// or https://, with no user or query in it"))?;
+        self.lookups.insert(pattern(domain)?, uri);
+        Ok(())
+    }
+
+    pub(crate) fn policy(&self, domain: &str) -> Policy {
+        patterns_of(domain).find_map(|pattern| self.policies.get(&pattern).copied()).unwrap_or(self.default)
+    }
+
+    pub(crate) fn lookup(&self, domain: &str) -> Option<&Uri> {
+        patterns_of(domain).find_map(|pattern| self.lookups.get(&pattern))
+    }
+}

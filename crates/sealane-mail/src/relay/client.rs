@@ -1,0 +1,197 @@
+//! The sending side of SMTP.
+
+use std::io::{self, BufRead, BufReader, BufWriter, Read, Write};
+use std::net::{TcpStream, ToSocketAddrs};
+use std::time::Duration;
+
+use crate::stream::PIECE;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(600);
+const MAX_REPLY: u64 = 64 * 1024;
+
+/// What became of a message for one recipient.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(super) enum Fate {
+    Delivered,
+    Later(String),
+    Never(String),
+}
+
+/// Writes a message. After an error the message is abandoned, and the server never sees it end.
+pub(super) type Writer<'a> = &'a dyn Fn(&mut (dyn Write + Send)) -> io::Result<()>;
+
+/// Returns each recipient's fate, in their order.
+pub(super) fn send(
+    server: &str,
+    hostname: &str,
+    sender: &str,
+    recipients: &[String],
+    message: Writer<'_>,
+) -> Vec<Fate> {
+    let mut refused = vec![None; recipients.len()];
+    let others = transact(server, hostname, sender, recipients, message, &mut refused);
+    let others = others.unwrap_or_else(|error| Fate::Later(format!("{server}: {error}")));
+    refused.into_iter().map(|fate| fate.unwrap_or_else(|| others.clone())).collect()
+}
+
+struct Reply {
+    code: u16,
+    text: String,
+}
+
+impl Reply {
+    /// What it means if it is not of the expected class.
+    fn refusal(&self, expected: u16) -> Option<Fate> {
+        let text = || format!("{} {:.400}", self.code, self.text);
+        match self.code / 100 {
+            class if class == expected => None,
+            5 => Some(Fate::Never(text())),
+            _ => Some(Fate::Later(text())),
+        }
+    }
+}
+
+struct Connection(BufReader<TcpStream>);
+
+impl Connection {
+    fn open(server: &str) -> io::Result<Self> {
+        let mut connected = Err(io::Error::other("the name has no address"));
+        for address in server.to_socket_addrs()? {
+            connected = connected.or_else(|_| TcpStream::connect_timeout(&address, CONNECT_TIMEOUT));
+        }
+        let stream = connected?;
+        stream.set_read_timeout(Some(TIMEOUT))?;
+        stream.set_write_timeout(Some(TIMEOUT))?;
+        stream.set_nodelay(true)?;
+        Ok(Self(BufReader::new(stream)))
+    }
+
+    fn reply(&mut self) -> io::Result<Reply> {
+        let (mut input, mut texts) = (self.0.by_ref().take(MAX_REPLY), Vec::new());
+        loop {
+            let mut line = Vec::new();
+            input.read_until(b'\n', &mut line)?;
+            let code = line
+                .get(..3)
+                .filter(|_| line.ends_with(b"\n"))
+                .and_then(|code| str::from_utf8(code).ok()?.parse().ok());
+            let code = code.ok_or_else(|| io::Error::other("the server hung up, or does not speak SMTP"))?;
+            // This goes into logs and bounces.
+            texts.push(
+                line[4..]
+                    .iter()
+                    .filter(|byte| matches!(byte, b' '..=b'~'))
+                    .map(|byte| char::from(*byte))
+                    .collect::<String>(),
+            );
+            if line[3] != b'-' {
+                return Ok(Reply { code, text: texts.join(" ") });
+            }
+        }
+    }
+
+    fn command(&mut self, line: &str) -> io::Result<Reply> {
+        self.0.get_mut().write_all(format!("{line}\r\n").as_bytes())?;
+        self.reply()
+    }
+
+    /// The answer is not waited for: a delivery has to be recorded at once.
+    fn quit(mut self, fate: Fate) -> io::Result<Fate> {
+        let _ = self.0.get_mut().write_all(b"QUIT\r\n");
+        Ok(fate)
+    }
+}
+
+/// Returns the fate of those recipients who were not refused one by one.
+fn transact(
+    server: &str,
+    hostname: &str,
+    sender: &str,
+    recipients: &[String],
+    message: Writer<'_>,
+    refused: &mut [Option<Fate>],
+) -> io::Result<Fate> {
+    let mut connection = Connection::open(server)?;
+    let mut greeting = connection.reply()?;
+    if greeting.code == 220 {
+        greeting = connection.command(&format!("EHLO {hostname}"))?;
+    }
+    // Even a 5xx here is about the server, not about this message.
+    if let Some(Fate::Later(text) | Fate::Never(text)) = greeting.refusal(2) {
+        return connection.quit(Fate::Later(text));
+    }
+    let offers = |extension: &str| greeting.text.split(' ').any(|word| word.eq_ignore_ascii_case(extension));
+    let body = if offers("8BITMIME") { " BODY=8BITMIME" } else { "" };
+    let is_ascii = sender.is_ascii() && recipients.iter().all(|recipient| recipient.is_ascii());
+    let utf8 = if !is_ascii && offers("SMTPUTF8") { " SMTPUTF8" } else { "" };
+    if let Some(fate) = connection.command(&format!("MAIL FROM:<{sender}>{body}{utf8}"))?.refusal(2) {
+        return connection.quit(fate);
+    }
+    for (recipient, refused) in recipients.iter().zip(&mut *refused) {
+        *refused = connection.command(&format!("RCPT TO:<{recipient}>"))?.refusal(2);
+    }
+    if refused.iter().all(Option::is_some) {
+        return connection.quit(Fate::Later("no recipient was taken".into()));
+    }
+    if let Some(fate) = connection.command("DATA")?.refusal(3) {
+        return connection.quit(fate);
+    }
+    let mut data = Data { output: BufWriter::with_capacity(PIECE, connection.0.get_ref()), last: b'\n' };
+    message(&mut data)?;
+    data.finish()?;
+    let fate = connection.reply()?.refusal(2).unwrap_or(Fate::Delivered);
+    connection.quit(fate)
+}
+
+/// Doubles leading dots, and makes every line end CRLF, so that no server sees the message end before it does.
+struct Data<W> {
+    output: W,
+    last: u8,
+}
+
+impl<W: Write> Data<W> {
+    fn finish(mut self) -> io::Result<()> {
+        self.output.write_all(if matches!(self.last, b'\r' | b'\n') { b".\r\n" } else { b"\r\n.\r\n" })?;
+        self.output.flush()
+    }
+}
+
+impl<W: Write> Write for Data<W> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let length = memchr::memchr2(b'\r', b'\n', bytes).unwrap_or(bytes.len());
+        match (self.last, bytes) {
+            (_, []) => return Ok(0),
+            (b'\r', [b'\n', ..]) => {}
+            (_, [b'\r' | b'\n', ..]) => self.output.write_all(b"\r\n")?,
+            (last, [first, ..]) => {
+                if matches!(last, b'\r' | b'\n') && *first == b'.' {
+                    self.output.write_all(b".")?;
+                }
+                self.output.write_all(&bytes[..length])?;
+            }
+        }
+        self.last = bytes[length.max(1) - 1];
+        Ok(length.max(1))
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_line_end_lets_a_dot_end_the_message() {
+        for size in [1, 2, 100] {
+            let mut sent = Vec::new();
+            let mut data = Data { output: &mut sent, last: b'\n' };
+            b".a\r\n.\r\nb\n.\nc\r.\rd.".chunks(size).for_each(|piece| data.write_all(piece).unwrap());
+            data.finish().unwrap();
+            assert_eq!(sent, b"..a\r\n..\r\nb\r\n..\r\nc\r\n..\r\nd.\r\n.\r\n");
+        }
+    }
+}

@@ -1,0 +1,191 @@
+//! One try at one message.
+
+use std::io;
+
+use super::client::{self, Fate, Writer};
+use super::spool::{Direction, Envelope};
+use super::{Relay, bounce};
+use crate::error::{Error, Result};
+use crate::seal::Plan;
+use crate::{Address, Draft, Input, OpenOptions, Opened, Policy, Report, Sealing, clock};
+
+pub(super) enum Progress {
+    Finished,
+    Waiting,
+}
+
+struct Attempt<'a> {
+    relay: &'a Relay,
+    id: &'a str,
+    envelope: &'a Envelope,
+    input: &'a Input<'a>,
+    done: Vec<String>,
+    /// Recipients who will never get it, with the reason.
+    failed: Vec<(String, String)>,
+    is_waiting: bool,
+}
+
+pub(super) fn deliver(relay: &Relay, id: &str) -> Result<Progress> {
+    let (envelope, file) = match relay.spool.read(id) {
+        // An operator has taken it out.
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Progress::Finished),
+        read => read?,
+    };
+    let (input, done) = (Input::from_file(&relay.config.store, file)?, relay.spool.done(id)?);
+    let pending = envelope.recipients.iter().filter(|recipient| !done.contains(recipient));
+    let pending: Vec<_> =
+        pending.map(|recipient| Ok((recipient.clone(), recipient.parse()?))).collect::<Result<_>>()?;
+    let mut attempt =
+        Attempt { relay, id, envelope: &envelope, input: &input, done, failed: Vec::new(), is_waiting: false };
+    match envelope.direction {
+        Direction::Outgoing => attempt.seal(&pending)?,
+        Direction::Incoming => attempt.open(&pending)?,
+    }
+    attempt.conclude()
+}
+
+/// A recipient as the client wrote it, and as it is compared.
+type Pending = (String, Address);
+
+fn written(pending: &[Pending], wanted: &[Address]) -> Vec<String> {
+    pending.iter().filter(|(_, address)| wanted.contains(address)).map(|(written, _)| written.clone()).collect()
+}
+
+impl Attempt<'_> {
+    fn send(&self, sender: &str, recipients: &[String], message: Writer<'_>) -> Vec<Fate> {
+        let next_hop = &self.relay.route(self.envelope.direction).next_hop;
+        client::send(next_hop, &self.relay.config.hostname, sender, recipients, message)
+    }
+
+    /// Records fates on disk before anything else is sent, so that a crash repeats one copy at most.
+    fn settle(&mut self, recipients: &[String], fates: Vec<Fate>, result: &str) -> io::Result<()> {
+        let age = u64::try_from(clock::now() - self.envelope.received).unwrap_or(0);
+        let before = self.done.len();
+        for (to, fate) in recipients.iter().zip(fates) {
+            match fate {
+                Fate::Delivered => {
+                    tracing::info!(to, result, "delivered");
+                    self.done.push(to.clone());
+                }
+                Fate::Later(reason) if age < self.relay.config.give_up_after.as_secs() => {
+                    tracing::warn!(to, reason, "deferred");
+                    self.is_waiting = true;
+                }
+                Fate::Later(reason) | Fate::Never(reason) => {
+                    tracing::warn!(to, reason, "failed");
+                    self.failed.push((to.clone(), reason));
+                }
+            }
+        }
+        if self.done.len() > before && self.done.len() < self.envelope.recipients.len() {
+            self.relay.spool.set_done(self.id, &self.done)?;
+        }
+        Ok(())
+    }
+
+    fn settle_error(&mut self, recipients: &[String], error: &Error) -> io::Result<()> {
+        let fate = match error {
+            Error::Io(_) | Error::Store(_) | Error::Lookup(_) => Fate::Later(error.to_string()),
+            _ => Fate::Never(error.to_string()),
+        };
+        self.settle(recipients, vec![fate; recipients.len()], "")
+    }
+
+    fn conclude(mut self) -> Result<Progress> {
+        let Relay { spool, queue, .. } = self.relay;
+        // Incoming mail is never bounced: its sender must learn nothing of how opening it went.
+        if !self.failed.is_empty() && self.envelope.direction == Direction::Outgoing && !self.envelope.sender.is_empty()
+        {
+            queue.add(bounce::spool(self.relay, self.envelope, self.input, &self.failed)?);
+            self.done.extend(self.failed.drain(..).map(|(recipient, _)| recipient));
+            spool.set_done(self.id, &self.done)?;
+        }
+        if self.is_waiting {
+            return Ok(Progress::Waiting);
+        }
+        if self.failed.is_empty() {
+            spool.remove(self.id)?;
+        } else {
+            tracing::error!(path = %spool.hold(self.id)?.display(), "held: it can be neither delivered nor returned");
+        }
+        Ok(Progress::Finished)
+    }
+
+    fn seal(&mut self, pending: &[Pending]) -> io::Result<()> {
+        let addresses: Vec<_> = pending.iter().map(|(_, address)| address.clone()).collect();
+        let (copies, refused) = match self.plan(&addresses) {
+            Ok(plan) => plan,
+            Err(error) => return self.settle_error(&written(pending, &addresses), &error),
+        };
+        for (address, error) in refused {
+            self.settle_error(&written(pending, &[address]), &error)?;
+        }
+        for copy in copies {
+            let (recipients, input) = (written(pending, copy.recipients()), self.input);
+            let fates = self.send(&self.envelope.sender, &recipients, &|output| {
+                Draft::read(input.reader()).and_then(|draft| copy.write(draft, output)).map_err(io::Error::other)
+            });
+            self.settle(&recipients, fates, &copy.to_string())?;
+        }
+        Ok(())
+    }
+
+    fn plan(&self, recipients: &[Address]) -> Result<Plan> {
+        let (config, sender) = (&self.relay.config, &self.envelope.sender);
+        let draft = Draft::read(self.input.reader())?;
+        // The mail server vouches for the envelope sender. Anyone can write any `From`.
+        let plan = draft.author().and_then(|author| match sender.parse::<Address>() {
+            Ok(sender) if sender == author || sender.without_tag().as_ref() == Some(&author) => {
+                draft.plan_apart(&config.store, &config.sealing, recipients)
+            }
+            _ => Err(Error::invalid(format!("its From is {author}, not its sender <{sender}>, so it is not signed"))),
+        });
+        let cause = match plan {
+            Err(cause @ (Error::Invalid(_) | Error::NoSigningKey(_))) => cause,
+            plan => return plan,
+        };
+        let may_pass = |recipient: &Address| match config.sealing.domains.policy(recipient.domain()) {
+            Policy::Plain => true,
+            Policy::EncryptOrRefuse => draft.is_encrypted() || sender.is_empty() && config.local_domains.has(recipient),
+            _ => draft.is_encrypted() || sender.is_empty() || config.pass_unsigned,
+        };
+        let (passed, refused): (Vec<_>, Vec<_>) = recipients.iter().cloned().partition(may_pass);
+        let copies = (!passed.is_empty()).then(|| Sealing::plain(passed, clock::now())).into_iter().collect();
+        Ok((copies, refused.into_iter().map(|recipient| (recipient, Error::invalid(&cause))).collect()))
+    }
+
+    fn open(&mut self, mut pending: &[Pending]) -> io::Result<()> {
+        let config = &self.relay.config;
+        while let [(_, address), ..] = pending {
+            let options = OpenOptions { recipient: Some(address.clone()), ..OpenOptions::default() };
+            let opened = crate::open(&config.store, self.input, &options);
+            // What is encrypted is opened for each recipient with their own keys. The rest is the same for all.
+            let is_encrypted = opened.as_ref().is_ok_and(|opened| opened.report().encrypted);
+            let group = pending.split_off(..if is_encrypted { 1 } else { pending.len() }).unwrap_or_default();
+            let recipients: Vec<_> = group.iter().map(|(written, _)| written.clone()).collect();
+            let mut opened = match opened {
+                Ok(opened) => opened,
+                Err(error) => return self.settle_error(&recipients, &error),
+            };
+            // A later bounce would quote the plaintext to whoever sent the ciphertext. Opened or not, none goes there.
+            let sender = match &config.bounces_to {
+                _ if !is_encrypted || self.envelope.sender.is_empty() => self.envelope.sender.clone(),
+                Some(address) => address.to_string(),
+                None => format!("postmaster@{}", address.domain()),
+            };
+            let mut fates = self.send(&sender, &recipients, &|output| opened.write_for_smtp(output));
+            if let ([Fate::Never(reason)], true, None) = (&fates[..], is_encrypted, &opened.report().not_opened) {
+                opened = Opened::original(
+                    self.input,
+                    Report::unopened(true, &format!("once opened, it was refused: {reason}")),
+                );
+                fates = self.send(&sender, &recipients, &|output| opened.write_for_smtp(output));
+            }
+            if let Some(cause) = &opened.report().not_opened {
+                tracing::warn!(to = %address, cause, "not opened");
+            }
+            self.settle(&recipients, fates, &opened.report().to_string())?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,121 @@
+//! An SMTP filter beside a mail server: one listener takes mail to seal, another takes mail to open.
+//!
+//! A listener only spools. All work with keys happens later, on the queue's threads, where no client can see how it
+//! went or how long it took.
+
+mod bounce;
+mod client;
+mod deliver;
+mod queue;
+mod server;
+mod spool;
+
+use std::collections::BTreeSet;
+use std::net::{IpAddr, SocketAddr, TcpListener};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use ipnet::IpNet;
+use queue::Queue;
+use spool::{Direction, Spool};
+
+use crate::error::{Error, Result};
+use crate::policy::{pattern, patterns_of};
+use crate::{Address, SealOptions, Store, directory};
+
+/// Where mail of one direction comes in, and where it goes on.
+pub struct Route {
+    /// The listener's address.
+    pub listen: SocketAddr,
+    /// The mail server's `host:port` for mail that has been through here.
+    pub next_hop: String,
+    /// The clients that may connect, beside those on loopback.
+    pub allow: Vec<IpNet>,
+}
+
+impl Route {
+    fn admits(&self, client: IpAddr) -> bool {
+        let client = client.to_canonical();
+        client.is_loopback() || self.allow.iter().any(|network| network.contains(&client))
+    }
+}
+
+/// The domains whose users this relay serves.
+#[derive(Default)]
+pub struct LocalDomains(BTreeSet<String>);
+
+impl LocalDomains {
+    /// Takes `example.org` or `*.example.org`.
+    pub fn add(&mut self, domain: &str) -> Result<()> {
+        self.0.insert(pattern(domain)?);
+        Ok(())
+    }
+
+    fn has(&self, address: &Address) -> bool {
+        patterns_of(address.domain()).any(|pattern| self.0.contains(&pattern))
+    }
+}
+
+/// A relay's settings.
+pub struct Config {
+    /// The keys.
+    pub store: Store,
+    /// The folder in which mail waits.
+    pub spool: PathBuf,
+    /// The name that the relay gives in SMTP.
+    pub hostname: String,
+    /// Outgoing mail must be from these, and incoming mail to them.
+    pub local_domains: LocalDomains,
+    /// Mail to seal.
+    pub outgoing: Route,
+    /// Mail to open.
+    pub incoming: Route,
+    /// Where users' certificates are published.
+    pub publish: Option<(SocketAddr, Option<Arc<rustls::ServerConfig>>)>,
+    /// How to seal. Its recipients are not used.
+    pub sealing: SealOptions,
+    /// Whether a local sender's mail that cannot be signed goes on as it is, where policy allows.
+    pub pass_unsigned: bool,
+    /// The envelope sender of mail that came encrypted; by default the postmaster of the recipient's domain.
+    pub bounces_to: Option<Address>,
+    /// The largest message, in bytes.
+    pub max_size: u64,
+    /// The longest wait between two tries.
+    pub max_retry_interval: Duration,
+    /// How long a message is tried for.
+    pub give_up_after: Duration,
+}
+
+struct Relay {
+    config: Config,
+    spool: Spool,
+    queue: Queue,
+}
+
+impl Relay {
+    fn route(&self, direction: Direction) -> &Route {
+        if direction == Direction::Incoming { &self.config.incoming } else { &self.config.outgoing }
+    }
+}
+
+/// Starts the relay's threads, which run until the process ends. Ending it at any moment loses no mail.
+pub fn start(mut config: Config) -> Result<()> {
+    let bind = |what: &str, address: SocketAddr| {
+        let listener = TcpListener::bind(address)
+            .map_err(|error| Error::invalid(format!("cannot listen on {address}: {error}")))?;
+        tracing::info!(address = %listener.local_addr()?, "listening for {what}");
+        Ok::<_, Error>(listener)
+    };
+    let spool = Spool::open(&config.spool)?;
+    let outgoing = bind("outgoing mail", config.outgoing.listen)?;
+    let incoming = bind("incoming mail", config.incoming.listen)?;
+    if let Some((address, tls)) = config.publish.take() {
+        directory::server::start(bind("certificate lookups", address)?, tls, config.store.clone())?;
+    }
+    let relay = Arc::new(Relay { config, spool, queue: Queue::default() });
+    relay.spool.waiting()?.into_iter().for_each(|id| relay.queue.add(id));
+    queue::start(&relay)?;
+    server::start(&relay, outgoing, Direction::Outgoing)?;
+    Ok(server::start(&relay, incoming, Direction::Incoming)?)
+}

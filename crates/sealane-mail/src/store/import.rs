@@ -1,0 +1,154 @@
+use std::collections::BTreeMap;
+
+use sealane::KeyError;
+use sealane::internal::Bundle;
+
+use super::peers::{Sighting, Standing};
+use super::{Store, TRUST, add_new, write};
+use crate::crypto::key::{PrivateKey, public_bits};
+use crate::error::{Error, Result};
+use crate::x509::authority::Credential;
+use crate::x509::{Certificate, Crl, Purpose};
+use crate::{Address, clock};
+
+/// Files that are imported together, so that a key in one finds its certificate in another.
+#[derive(Default)]
+pub struct Import {
+    keys: Vec<PrivateKey>,
+    certificates: Vec<Certificate>,
+    lists: Vec<Vec<u8>>,
+}
+
+impl Import {
+    /// The largest file that is read, in bytes.
+    pub const MAX_SIZE: usize = Bundle::MAX_SIZE;
+    const MAX_CERTIFICATES: usize = 2000;
+
+    /// Reads PKCS#12, PEM, DER or `.p7b`, with any mix of private keys, certificates and revocation lists.
+    pub fn add_file(&mut self, bytes: &[u8], passphrase: Option<&str>) -> Result<()> {
+        let bundle = Bundle::parse(bytes, passphrase).map_err(|error| match error {
+            KeyError::Locked => Error::Locked,
+            KeyError::WrongPassphrase => Error::WrongPassphrase,
+            other => Error::invalid(other),
+        })?;
+        if bundle.private_keys.is_empty() && bundle.signed_objects.is_empty() {
+            return Err(Error::invalid("it holds no certificate, private key or revocation list"));
+        }
+        if self.certificates.len() + bundle.signed_objects.len() > Self::MAX_CERTIFICATES {
+            return Err(Error::invalid("one import takes at most 2000 certificates"));
+        }
+        for key in bundle.private_keys {
+            self.keys.push(PrivateKey::new(key)?);
+        }
+        for der in bundle.signed_objects {
+            match Certificate::parse(&der) {
+                Some(certificate) => add_new(&mut self.certificates, [certificate]),
+                None if Crl::parse(&der).is_some() => self.lists.push(der),
+                None => return Err(Error::invalid("it has a damaged certificate or revocation list")),
+            }
+        }
+        Ok(())
+    }
+
+    /// Each key with its certificates, by address, oldest first.
+    fn credentials(&self) -> Result<BTreeMap<Address, Vec<Credential>>> {
+        let mut users = BTreeMap::<_, Vec<Credential>>::new();
+        for key in &self.keys {
+            let public = key.public_bits();
+            let mut own =
+                self.certificates.iter().filter(|found| public_bits(&found.spki) == public.as_deref()).peekable();
+            if own.peek().is_none() {
+                return Err(Error::invalid(
+                    "a private key came without its certificate; give both files in one command",
+                ));
+            }
+            for certificate in own {
+                if certificate.addresses.is_empty() {
+                    return Err(no_address(certificate));
+                }
+                for address in &certificate.addresses {
+                    let credential = Credential { certificate: certificate.clone(), key: key.clone() };
+                    users.entry(address.clone()).or_default().push(credential);
+                }
+            }
+        }
+        users.values_mut().for_each(|credentials| credentials.sort_by_key(|own| own.certificate.not_before));
+        Ok(users)
+    }
+
+    /// `openssl req -x509` marks a person's self-signed certificate as a CA, so that mark alone does not decide.
+    fn is_personal(&self, certificate: &Certificate) -> bool {
+        let serves = certificate.serves(Purpose::Sign) || certificate.serves(Purpose::Encrypt);
+        let issues = self
+            .certificates
+            .iter()
+            .any(|other| other.names_as_issuer(certificate) && other.subject != certificate.subject);
+        !certificate.addresses.is_empty() && !issues && (!certificate.is_ca || certificate.is_self_issued() && serves)
+    }
+}
+
+fn no_address(certificate: &Certificate) -> Error {
+    Error::invalid(format!("the certificate of {:?} names no mail address", certificate.name))
+}
+
+impl Store {
+    /// Takes in what was read, once all of it has been checked, and says what it did, a line for each thing.
+    /// With `trust`, the top of each chain becomes a trusted root.
+    pub fn import(&self, import: &Import, trust: bool) -> Result<Vec<String>> {
+        let (now, all) = (clock::now(), &import.certificates);
+        let _lock = self.lock()?;
+        let users = import.credentials()?;
+        let known = self.trust(now)?;
+        let issuers = [&all[..], &known.roots, &known.intermediates].concat();
+        let lists = import.lists.iter().filter_map(|der| Crl::parse(der));
+        let lists: Vec<_> = lists.map(|list| Ok((list.issuer_among(&issuers)?, list))).collect::<Result<_>>()?;
+
+        let (mut done, mut imported) = (Vec::new(), self.imported()?);
+        let mut peers = BTreeMap::<&Address, Vec<Certificate>>::new();
+        for certificate in all {
+            let name = &certificate.name;
+            let is_own = users.values().flatten().any(|own| own.certificate == *certificate);
+            let is_personal = is_own || import.is_personal(certificate);
+            if trust && certificate.issuers_in(all).is_empty() {
+                add_new(&mut imported.roots, [certificate.clone()]);
+                done.push(format!("Trusting {name:?}, with the fingerprint {}", certificate.fingerprint()));
+            } else if !is_personal && !certificate.is_ca && !certificate.is_self_issued() {
+                return Err(no_address(certificate));
+            } else if !is_personal && !known.roots.contains(certificate) {
+                add_new(&mut imported.intermediates, [certificate.clone()]);
+                done.push(match certificate.is_self_issued() {
+                    true => format!("Kept the root {name:?} without trusting it; --trust would"),
+                    false => format!("Kept the intermediate CA {name:?}"),
+                });
+            }
+            for address in certificate.addresses.iter().filter(|_| is_personal && !is_own) {
+                peers.entry(address).or_default().push(certificate.clone());
+            }
+        }
+
+        write(&self.folder.join(TRUST), &imported)?;
+        for (issuer, list) in lists {
+            done.push(match known.revocations.keep(&list, issuer)? {
+                true => {
+                    format!("Imported the revocation list of {:?}: {} revoked", issuer.name, list.serials().count())
+                }
+                false => format!("Kept the newer revocation list of {:?} that the store has", issuer.name),
+            });
+        }
+        for (address, credentials) in users {
+            done.extend(
+                credentials.iter().map(|own| format!("Imported the {} private key of {address}", own.certificate.kind)),
+            );
+            let issuers = credentials.iter().flat_map(|own| own.certificate.issuers_in(all)).collect();
+            self.add_credentials(&address, credentials, issuers)?;
+        }
+        for (address, mut certificates) in peers {
+            certificates.sort_by_key(|certificate| std::cmp::Reverse(certificate.not_before));
+            done.extend(
+                certificates.iter().map(|theirs| format!("Imported the {} certificate of {address}", theirs.kind)),
+            );
+            self.record(self.peer(address)?, Sighting::new(Standing::Imported, now, certificates, all))?;
+        }
+        Ok(done)
+    }
+}

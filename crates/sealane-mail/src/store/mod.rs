@@ -1,0 +1,164 @@
+//! The key store: a folder of small files, each of which is replaced whole.
+//!
+//! ```text
+//! FORMAT               the version of this layout
+//! authorities.json     the local CA, with its keys
+//! trust.json           imported roots and intermediates
+//! users/ADDRESS.json   certificates with their private keys, old ones too
+//! peers/ADDRESS.json   other people's certificates, and how each came to be believed
+//! crls/                revocation lists
+//! ```
+
+mod export;
+mod import;
+mod list;
+pub(crate) mod peers;
+mod users;
+
+use std::fs::File;
+use std::path::{Path, PathBuf};
+
+pub use export::Pkcs12Style;
+pub use import::Import;
+pub use list::Listing;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+pub use users::{KeySuite, NewUser};
+use zeroize::Zeroizing;
+
+use crate::Address;
+use crate::crypto::Hash;
+use crate::durable::{self, Format};
+use crate::error::{Error, Result, at};
+use crate::x509::authority::Authority;
+use crate::x509::{Certificate, Revocations, Trust};
+
+const FORMAT: Format = Format { name: "sealane-mail-store", version: 1 };
+const AUTHORITIES: &str = "authorities.json";
+const TRUST: &str = "trust.json";
+const USERS: &str = "users";
+const PEERS: &str = "peers";
+
+/// An address with all but its ordinary characters percent-encoded: text, and no more, in a header, path or URL.
+pub(crate) fn escape(address: &Address) -> String {
+    const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'@').remove(b'.').remove(b'-').remove(b'_').remove(b'+');
+    utf8_percent_encode(address.as_str(), ESCAPED).to_string()
+}
+
+#[derive(Default, Serialize, Deserialize)]
+struct Imported {
+    roots: Vec<Certificate>,
+    intermediates: Vec<Certificate>,
+}
+
+/// Users' keys, other people's certificates, trust roots and revocation lists. Nothing is cached, so any number of
+/// processes can share a store and see each other's changes at once.
+#[derive(Debug, Clone)]
+pub struct Store {
+    folder: PathBuf,
+}
+
+impl Store {
+    /// Opens a store that exists.
+    pub fn open(folder: &Path) -> Result<Self> {
+        if !FORMAT.is_in(folder)? {
+            return Err(Error::Store(format!(
+                "there is no mail store in {}; make one with `sealane mail init ADDRESS` or `sealane mail import FILE`",
+                folder.display()
+            )));
+        }
+        Ok(Self { folder: folder.to_owned() })
+    }
+
+    /// Opens a store, first making an empty one if there is none.
+    pub fn open_or_create(folder: &Path) -> Result<Self> {
+        FORMAT.ensure_in(folder)?;
+        Ok(Self { folder: folder.to_owned() })
+    }
+
+    pub(crate) fn folder(&self) -> &Path {
+        &self.folder
+    }
+
+    /// Held from reading a file to replacing it. Readers need no lock.
+    fn lock(&self) -> Result<File> {
+        let folder = File::open(&self.folder).and_then(|folder| folder.lock().map(|()| folder));
+        Ok(folder.map_err(at(&self.folder))?)
+    }
+
+    fn path_of(&self, shelf: &str, address: &Address) -> PathBuf {
+        let name = escape(address);
+        let name = if name.len() <= 200 { name } else { hex::encode(Hash::Sha256.of(&[name.as_bytes()])) };
+        self.folder.join(shelf).join(name + ".json")
+    }
+
+    fn all<T: DeserializeOwned>(&self, shelf: &str) -> Result<Vec<T>> {
+        let paths = durable::files_in(&self.folder.join(shelf), "json")?;
+        paths.iter().filter_map(|path| read(path).transpose()).collect()
+    }
+
+    fn authorities(&self) -> Result<Vec<Authority>> {
+        Ok(read(&self.folder.join(AUTHORITIES))?.unwrap_or_default())
+    }
+
+    fn imported(&self) -> Result<Imported> {
+        Ok(read(&self.folder.join(TRUST))?.unwrap_or_default())
+    }
+
+    pub(crate) fn trust(&self, now: i64) -> Result<Trust> {
+        let Imported { mut roots, mut intermediates } = self.imported()?;
+        for authority in self.authorities()? {
+            add_new(&mut roots, [authority.root.certificate]);
+            add_new(&mut intermediates, [authority.intermediate.certificate]);
+        }
+        Ok(Trust { roots, intermediates, revocations: Revocations(self.folder.join("crls")), now })
+    }
+}
+
+pub(crate) fn add_new(list: &mut Vec<Certificate>, more: impl IntoIterator<Item = Certificate>) {
+    for certificate in more {
+        if !list.contains(&certificate) {
+            list.push(certificate);
+        }
+    }
+}
+
+fn read<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
+    let Some(bytes) = durable::read_if_there(path)?.map(Zeroizing::new) else { return Ok(None) };
+    // The parser's own message could quote a key.
+    let damaged = |error: serde_json::Error| {
+        Error::Store(format!("{} is damaged at line {}; restore it from a backup", path.display(), error.line()))
+    };
+    serde_json::from_str(&sealane::internal::decode_text(&bytes)).map(Some).map_err(damaged)
+}
+
+fn write(path: &Path, record: &impl Serialize) -> Result<()> {
+    // Measured first, so that a growing buffer leaves no copy of a key behind.
+    let mut length = 0;
+    let count = crate::stream::Sink(|bytes: &[u8]| {
+        length += bytes.len();
+        Ok(())
+    });
+    serde_json::to_writer_pretty(count, record).map_err(std::io::Error::from)?;
+    let mut text = Zeroizing::new(Vec::with_capacity(length + 1));
+    serde_json::to_writer_pretty(&mut *text, record).map_err(std::io::Error::from)?;
+    text.push(b'\n');
+    Ok(durable::write(path, &text)?)
+}
+
+/// Bytes in JSON.
+pub(crate) mod base64_field {
+    use sealane::internal::base64;
+    use serde::{Deserialize, Deserializer, Serializer};
+    use zeroize::Zeroizing;
+
+    pub fn serialize<S: Serializer>(bytes: &[u8], serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(&Zeroizing::new(base64::encode(bytes)))
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Zeroizing<Vec<u8>>, D::Error> {
+        let text = Zeroizing::<String>::deserialize(deserializer)?;
+        base64::decode(&*text).map(Zeroizing::new).ok_or_else(|| serde::de::Error::custom("not base64"))
+    }
+}

@@ -1,0 +1,10 @@
+//! Certificates: reading them, issuing them, and deciding whether to believe them.
+
+pub(crate) mod authority;
+mod certificate;
+mod chain;
+mod crl;
+
+pub(crate) use certificate::{Certificate, Purpose};
+pub(crate) use chain::{Flaw, Trust};
+pub(crate) use crl::{Crl, Revocations};
