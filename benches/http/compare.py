@@ -74,8 +74,9 @@ def messages(_: Server, rounds: int, seconds: float) -> None:
         }
         peer, ours = take_turns(sides, rounds).values()
         times = [f"{side['seal']:,.1f} / {side['open']:,.1f}" for side in (peer, ours)]
-        rows.append([name, *times, f"{peer['seal'] / ours['seal']:.2f} / {peer['open'] / ours['open']:.2f}"])
-    table(["Seal / open", "go-jose, µs", "Sealane, µs", "Times as fast"], rows)
+        ratios = f"{peer['seal'] / ours['seal']:.2f} / {peer['open'] / ours['open']:.2f}"
+        rows.append([name, *times, ratios, f"{ours['cipher']:,.1f}"])
+    table(["Seal / open", "go-jose, µs", "Sealane, µs", "Times as fast", "AES-GCM alone, µs"], rows)
 
 
 def growth(api: Server, _: int, seconds: float) -> None:

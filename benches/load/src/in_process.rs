@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant, SystemTime};
 
 use clap::Args;
-use sealane::internal::unix_ms;
+use sealane::internal::{gcm::GcmKey, unix_ms};
 use sealane::lane::{AcceptedLane, Lane, LaneOptions, Piece, Stamp, Token};
 use sealane::{Identity, KeyFile, KeyKind, KeyUse, Peers, Policy, ReplayClaim, SecretKey, Sender};
 use sealane_http::{EmbeddedStore, ReplayStore, StoreOptions};
@@ -62,9 +62,20 @@ impl Messages {
             assert!(opened_head.uri == head.uri && rest == Some(&[]), "the round trip is wrong");
         }
         let us = |time: Duration| time.as_secs_f64() * 1e6 / f64::from(count);
-        println!("{}", serde_json::json!({ "seal": us(sealing), "open": us(opening) }));
+        println!(
+            "{}",
+            serde_json::json!({ "seal": us(sealing), "open": us(opening), "cipher": cipher_alone_us(self.size) })
+        );
         Ok(())
     }
+}
+
+/// The limit: AES-256-GCM in place, with no copy and no key to derive.
+fn cipher_alone_us(size: usize) -> f64 {
+    let (key, mut data, rounds) = (GcmKey::new(&[1; 32]), vec![1; size], (50 << 20) / size.max(1024) as u32 + 1);
+    let began = Instant::now();
+    (0..rounds).for_each(|_| _ = std::hint::black_box(key.seal([0; 12], &[], &mut data)));
+    began.elapsed().as_secs_f64() * 1e6 / f64::from(rounds)
 }
 
 #[derive(Args)]

@@ -12,6 +12,10 @@ use clap::{Args, Parser};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use sealane_http::internal::{Endpoint, Handler, ListenAddress, ServerOptions, serve};
 
+/// As in the `sealane` binary.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 type Outcome<T = ()> = Result<T, Box<dyn std::error::Error>>;
 
 #[derive(Parser)]

@@ -22,6 +22,10 @@ use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use failure::Outcome;
 
+/// glibc's allocator took a tenth of a gateway's time.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// Seal REST APIs end to end, with no change to their code
 #[derive(Parser)]
 #[command(name = "sealane", version, after_help = "Exit codes: 0 done; 1 refused or failed; 2 wrong usage or config.")]

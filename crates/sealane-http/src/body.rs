@@ -125,7 +125,7 @@ impl Body {
             return self;
         }
         let end = total.map(|total| Instant::now() + total);
-        Self::stream(Timed { body: self, idle, end, late, timer: None, waiting: false })
+        Self::stream(Timed { body: self, idle, end, late, timer: None, waiting: false, is_first_poll: true })
     }
 }
 
@@ -214,6 +214,7 @@ struct Timed {
     late: fn() -> Refusal,
     timer: Option<Pin<Box<Sleep>>>,
     waiting: bool,
+    is_first_poll: bool,
 }
 
 impl Timed {
@@ -223,6 +224,11 @@ impl Timed {
             let is_over =
                 frame.is_some() && !self.body.is_end_stream() && self.end.is_some_and(|end| Instant::now() > end);
             return Poll::Ready(if is_over { Some(Err((self.late)())) } else { frame });
+        }
+        if std::mem::take(&mut self.is_first_poll) {
+            // hyper hands over a body that came with its head one turn later. Waiting that turn saves a timer.
+            cx.waker().wake_by_ref();
+            return Poll::Pending;
         }
         if !std::mem::replace(&mut self.waiting, true) {
             self.timer = None;

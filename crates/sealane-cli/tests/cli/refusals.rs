@@ -233,7 +233,7 @@ fn each_limit_has_its_refusal() {
     let mut stalled = connect(&gateway.address);
     write!(stalled, "POST / HTTP/1.0\r\ncontent-length: 999\r\n{}\r\n", sealed.headers()).unwrap();
     assert_eq!(read_reply(stalled).outcome(), (408, "timeout"));
-    for opening in ["", "POST / HT"] {
+    for opening in ["", "POST / HT", "GET / HTTP/1.1\r\n\r\n", "GET / HTTP/1.1\r\n\r\nPOST / HT"] {
         let mut silent = connect(&gateway.address);
         silent.write_all(opening.as_bytes()).unwrap();
         silent.read_to_end(&mut Vec::new()).expect("the gateway closes the connection");

@@ -27,6 +27,7 @@ use crate::{Body, problem};
 /// Connections over the limit that are kept just long enough to be told so.
 const MAX_TURNED_AWAY: usize = 256;
 const TURNED_AWAY_TIME: Duration = Duration::from_secs(2);
+const IDLE_TICKS: u32 = 4;
 const HANDSHAKE_TIME: Duration = Duration::from_secs(10);
 
 /// What is known of the connection that a request came on.
@@ -147,11 +148,7 @@ impl Drop for Counted {
 impl Server {
     fn new(options: ServerOptions) -> Self {
         let mut http = auto::Builder::new(TokioExecutor::new());
-        http.http1()
-            .timer(TokioTimer::new())
-            .header_read_timeout(options.idle_timeout)
-            .max_headers(MAX_FIELDS)
-            .max_buf_size(MAX_BUFFER);
+        http.http1().header_read_timeout(None).max_headers(MAX_FIELDS).max_buf_size(MAX_BUFFER);
         http.http2()
             .timer(TokioTimer::new())
             .keep_alive_interval(options.idle_timeout)
@@ -192,32 +189,35 @@ impl Server {
         let io = GuardedIo::new(io, idle);
         let is_http10 = io.is_http10.clone();
         let Some((io, caller)) = Box::pin(self.handshake(Box::new(io), remote)).await else { return };
-        // Each HTTP/2 request holds a clone of `streams` while it is handled, and while its answer streams.
-        let (requests, streams, is_http2) = (AtomicU64::new(0), Arc::new(()), AtomicBool::new(false));
+        // Each request holds a clone of `events` while it is handled, and in HTTP/2 also while its answer streams.
+        let (events, is_http2) = (Arc::new(AtomicU64::new(0)), AtomicBool::new(false));
         let service = hyper::service::service_fn(|request: Request<Incoming>| {
-            requests.fetch_add(1, Ordering::Relaxed);
-            is_http10.store(request.version() == Version::HTTP_10, Ordering::Relaxed);
-            is_http2.store(request.version() == Version::HTTP_2, Ordering::Relaxed);
-            let stream = (request.version() == Version::HTTP_2).then(|| streams.clone());
-            let handler = handler.clone();
+            let (handler, events, version) = (handler.clone(), events.clone(), request.version());
+            events.fetch_add(1, Ordering::Relaxed);
+            is_http10.store(version == Version::HTTP_10, Ordering::Relaxed);
+            is_http2.store(version == Version::HTTP_2, Ordering::Relaxed);
             async move {
                 let response = handler.handle(request.map(|body| Body::network(body, None)), caller).await;
-                Ok::<_, Infallible>(match stream {
-                    Some(stream) => response.map(|body| body.checked(move |_| _ = Arc::as_ptr(&stream))),
-                    None => response,
+                events.fetch_add(1, Ordering::Relaxed);
+                Ok::<_, Infallible>(match version {
+                    Version::HTTP_2 => {
+                        response.map(|body| body.checked(move |_| _ = events.fetch_add(1, Ordering::Relaxed)))
+                    }
+                    _ => response,
                 })
             }
         });
         let mut connection = pin!(self.http.serve_connection(TokioIo::new(io), service));
-        // hyper's own timer covers neither a caller who never starts nor an idle HTTP/2 connection.
+        // One slow timer in place of hyper's for each request, which covers neither a caller who never starts nor an
+        // idle HTTP/2 connection. A graceful shutdown lets a running request finish, however long it has been quiet.
         let unused = async {
-            let mut seen = 0;
-            loop {
-                sleep(idle).await;
-                if std::mem::replace(&mut seen, requests.load(Ordering::Relaxed)) == seen {
-                    return seen == 0;
-                }
+            let (mut seen, mut quiet_ticks) = (0, 0);
+            while quiet_ticks < IDLE_TICKS {
+                sleep(idle / IDLE_TICKS).await;
+                let is_quiet = std::mem::replace(&mut seen, events.load(Ordering::Relaxed)) == seen;
+                quiet_ticks = if is_quiet { quiet_ticks + 1 } else { 0 };
             }
+            seen == 0
         };
         tokio::select! {
             biased;
@@ -229,7 +229,7 @@ impl Server {
         // An HTTP/2 caller can refuse an answer for ever without stalling the socket, by keeping its window shut.
         let mut was_working = true;
         while timeout(idle, connection.as_mut()).await.is_err() {
-            let is_working = Arc::strong_count(&streams) > 1 || !is_http2.load(Ordering::Relaxed);
+            let is_working = Arc::strong_count(&events) > 1 || !is_http2.load(Ordering::Relaxed);
             if !std::mem::replace(&mut was_working, is_working) && !is_working {
                 return;
             }

@@ -64,3 +64,28 @@ impl Prk {
         output
     }
 }
+
+/// HKDF-Expand to 32 bytes, which is one HMAC. From `ring`, whose state is far smaller than AWS-LC's, and
+/// copying that state is most of the work for a short input.
+pub(crate) struct Expander(ring::hmac::Key);
+
+impl Expander {
+    pub(crate) fn new(secret: &[u8; 32]) -> Self {
+        Self(ring::hmac::Key::new(ring::hmac::HMAC_SHA256, secret))
+    }
+
+    pub(crate) fn expand(&self, info: &[&[u8]]) -> Zeroizing<[u8; 32]> {
+        let mut context = ring::hmac::Context::with_key(&self.0);
+        info.iter().for_each(|part| context.update(part));
+        context.update(&[1]);
+        Zeroizing::new(context.sign().as_ref().try_into().expect("HMAC-SHA-256 gives 32 bytes"))
+    }
+}
+
+impl Drop for Expander {
+    fn drop(&mut self) {
+        // `ring` does not wipe its keys, so a worthless one is written over it.
+        self.0 = ring::hmac::Key::new(ring::hmac::HMAC_SHA256, &[]);
+        std::hint::black_box(&self.0);
+    }
+}

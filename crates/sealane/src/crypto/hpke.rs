@@ -6,6 +6,7 @@ use hpke::kem::{DhP256HkdfSha256, X25519HkdfSha256, XWing};
 use hpke::{Deserializable, Kem, OpModeR, OpModeS, Serializable};
 use zeroize::Zeroizing;
 
+use super::prepared_hybrid::{PreparedHybrid, PreparedKey};
 use crate::KeyKind;
 
 type Secret = Zeroizing<[u8; 32]>;
@@ -48,9 +49,9 @@ impl Encapsulation {
     }
 }
 
-/// A private key, parsed once. The `hpke` crate wipes each of these when dropped.
+/// A private key, parsed once. Each of these is wiped when dropped.
 pub(crate) enum Decapsulator {
-    Hybrid(Box<<XWing as Kem>::PrivateKey>),
+    Hybrid(PreparedKey),
     X25519(<X25519HkdfSha256 as Kem>::PrivateKey),
     P256(<DhP256HkdfSha256 as Kem>::PrivateKey),
 }
@@ -58,7 +59,7 @@ pub(crate) enum Decapsulator {
 impl Decapsulator {
     pub(crate) fn new(kind: KeyKind, private: &[u8]) -> Option<Self> {
         match kind {
-            KeyKind::MlKem768X25519 => Deserializable::from_bytes(private).ok().map(|key| Self::Hybrid(Box::new(key))),
+            KeyKind::MlKem768X25519 => Deserializable::from_bytes(private).ok().map(Self::Hybrid),
             KeyKind::X25519 => Deserializable::from_bytes(private).ok().map(Self::X25519),
             KeyKind::P256 => Deserializable::from_bytes(private).ok().map(Self::P256),
             _ => None,
@@ -74,7 +75,7 @@ impl Decapsulator {
             Some(secret)
         }
         match self {
-            Self::Hybrid(key) => with::<XWing>(key, enc, info, context),
+            Self::Hybrid(key) => with::<PreparedHybrid>(key, enc, info, context),
             Self::X25519(key) => with::<X25519HkdfSha256>(key, enc, info, context),
             Self::P256(key) => with::<DhP256HkdfSha256>(key, enc, info, context),
         }

@@ -8,6 +8,7 @@ pub(crate) mod eax;
 pub mod gcm;
 pub mod hash;
 pub(crate) mod hpke;
+mod prepared_hybrid;
 pub(crate) mod public_key;
 pub(crate) mod siv;
 

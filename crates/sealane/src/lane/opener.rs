@@ -36,7 +36,8 @@ pub struct Opener<H> {
     keying: Keying,
     /// A request's first chunk, which was opened to authenticate it.
     first_chunk: Option<Bytes>,
-    decoder: Decoder,
+    /// Boxed, since an opener is moved about.
+    decoder: Box<Decoder>,
     answers_head_request: bool,
     /// Known once the head is.
     framing: Option<Framing>,
@@ -55,7 +56,7 @@ struct Framing {
 
 impl<H> Opener<H> {
     fn new(wire: Wire, keying: Keying, first_chunk: Option<Bytes>, answers_head_request: bool) -> Self {
-        let decoder = Decoder::new(first_chunk.is_some());
+        let decoder = Box::new(Decoder::new(first_chunk.is_some()));
         let (framing, finished, failure, head) = (None, false, None, PhantomData);
         Self { wire, keying, first_chunk, decoder, answers_head_request, framing, finished, failure, head }
     }

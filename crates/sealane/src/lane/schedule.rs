@@ -2,7 +2,7 @@
 
 use zeroize::Zeroizing;
 
-use crate::crypto::hash::{MacKey, sha256};
+use crate::crypto::hash::{Expander, sha256};
 use crate::crypto::length_prefix;
 
 /// A request's nonce, time and salt.
@@ -18,19 +18,18 @@ pub(super) fn export_context(token: &str) -> [u8; 32] {
     sha256(&[token.as_bytes()])
 }
 
-/// For 32 bytes, HKDF-Expand is one HMAC of the info and a 1; keyed once, that is cheap for each message.
-pub(super) struct LaneSecret(MacKey);
+pub(super) struct LaneSecret(Expander);
 
 impl LaneSecret {
     pub(super) fn new(secret: &[u8; 32]) -> Self {
-        Self(MacKey::new(secret))
+        Self(Expander::new(secret))
     }
 
     pub(super) fn request_key(&self, head: &Head) -> Zeroizing<[u8; 32]> {
-        Zeroizing::new(self.0.mac(&[b"sealane/1 request", head, &[1]]))
+        self.0.expand(&[b"sealane/1 request", head])
     }
 
     pub(super) fn response_key(&self, head: &Head, salt: &Salt) -> Zeroizing<[u8; 32]> {
-        Zeroizing::new(self.0.mac(&[b"sealane/1 response", head, salt, &[1]]))
+        self.0.expand(&[b"sealane/1 response", head, salt])
     }
 }
