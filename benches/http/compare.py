@@ -31,23 +31,36 @@ def gateway(api: Server, options: str = "--peers peers", core: str = ALONE) -> S
 
 
 def cpu(api: Server, rounds: int, seconds: float) -> None:
-    timed = f"--seconds {seconds}"
-    proxy = Server(f"{ALONE} sealane proxy --listen PORT --threads 1 --upstream {gateway(api, core=OTHERS).url} {SEALED}")
+    proxy = Server(
+        f"{ALONE} sealane proxy --listen PORT --threads 1 --upstream {gateway(api, core=OTHERS).url} {SEALED}"
+    )
     with_redis = gateway(api, f"--peers peers --replay-store redis://127.0.0.1:{redis(OTHERS).port}")
-    sides: dict[str, Callable[[], Json]] = {
-        "nginx, plain": partial(load, nginx([api], prefix=ALONE), timed),
-        "nginx, ending TLS 1.3": partial(load, nginx([api], tls=True, prefix=ALONE), f"{timed} --ca tls.pem"),
-        "gateway": partial(load, gateway(api), f"{timed} {SEALED}"),
-        "gateway, Redis store": partial(load, with_redis, f"{timed} {SEALED}"),
-        "proxy": partial(load, proxy, timed),
+    servers = {
+        "nginx, plain": (nginx([api], prefix=ALONE), ""),
+        "nginx, ending TLS 1.3": (nginx([api], tls=True, prefix=ALONE), "--ca tls.pem"),
+        "gateway": (gateway(api), SEALED),
+        "gateway, Redis store": (with_redis, SEALED),
+        "proxy": (proxy, ""),
     }
-    results = take_turns(sides, rounds)
-    tls, plain = results["nginx, ending TLS 1.3"]["cpu"], results["nginx, plain"]["cpu"]
-    rows = [
-        [name, f"{side['cpu']:.1f}", f"{side['cpu'] / tls:.2f}", f"{side['cpu'] / plain:.2f}", f"{side['rate']:,.0f}"]
-        for name, side in results.items()
-    ]
-    table(["1 KiB each way", "CPU µs a request", "× nginx TLS", "× nginx plain", "Requests a second"], rows)
+    # Flat out, a side whose neighbours are slow wakes more often for each request. At one rate, all wake alike.
+    for title, pace in [("Flat out", ""), ("At 8,000 a second", "--rate 8000")]:
+        sides: dict[str, Callable[[], Json]] = {
+            name: partial(load, server, f"--seconds {seconds} {pace} {options}")
+            for name, (server, options) in servers.items()
+        }
+        results = take_turns(sides, rounds)
+        tls, plain = results["nginx, ending TLS 1.3"]["cpu"], results["nginx, plain"]["cpu"]
+        rows = [
+            [
+                name,
+                f"{side['cpu']:.1f}",
+                f"{side['cpu'] / tls:.2f}",
+                f"{side['cpu'] / plain:.2f}",
+                f"{side['rate']:,.0f}",
+            ]
+            for name, side in results.items()
+        ]
+        table([title, "CPU µs a request", "× nginx TLS", "× nginx plain", "Requests a second"], rows)
 
 
 def latency(api: Server, rounds: int, seconds: float) -> None:
@@ -66,7 +79,11 @@ def latency(api: Server, rounds: int, seconds: float) -> None:
 
 def messages(_: Server, rounds: int, seconds: float) -> None:
     rows = []
-    for name, size, lanes in [("Warm lane, 1 KiB", 1024, ""), ("Warm lane, 1 MiB", 1 << 20, ""), ("New lane, 1 KiB", 1024, "--new-lanes")]:
+    for name, size, lanes in [
+        ("Warm lane, 1 KiB", 1024, ""),
+        ("Warm lane, 1 MiB", 1 << 20, ""),
+        ("New lane, 1 KiB", 1024, "--new-lanes"),
+    ]:
         options = f"--size {size} --seconds {seconds / 4}"
         sides: dict[str, Callable[[], Json]] = {
             "peer": partial(measure, f"{ALONE} go-jose {options}"),
@@ -84,7 +101,9 @@ def growth(api: Server, _: int, seconds: float) -> None:
     for mib in [2, 20]:
         server = gateway(api)
         spent = load(server, f"{SEALED} --connections 2 --seconds {seconds} --size {mib << 20}")["cpu"]
-        rows.append([f"Bodies of {mib} MiB each way", f"{spent / 1000:.1f} ms of CPU each", f"{server.mib('VmHWM'):.0f}"])
+        rows.append(
+            [f"Bodies of {mib} MiB each way", f"{spent / 1000:.1f} ms of CPU each", f"{server.mib('VmHWM'):.0f}"]
+        )
     for count in [1000, 10_000]:
         run(f"sealane-load peers peers-{count} --count {count}")
         run(f"cp shop.pub peers-{count}")

@@ -104,14 +104,19 @@ def soak(options: argparse.Namespace) -> list[str]:
     api, admin = Server(f"sealane-load api --port PORT --seconds {options.minutes * 60 + 300}"), next(PORTS)
     gateway = Server(f"sealane gateway --listen PORT --upstream {api.url} --key api.key --peers peers --admin {admin}")
     seconds = options.minutes * 60
-    load = Load(f"{gateway.url} {SEALED} --connections {options.connections} --rate {options.rate} --seconds {seconds + 15}")
+    load = Load(
+        f"{gateway.url} {SEALED} --connections {options.connections} --rate {options.rate} --seconds {seconds + 15}"
+    )
     samples = []
     for _ in range(10):
         time.sleep(seconds / 10)
         connections = fetch(f"http://127.0.0.1:{admin}/metrics").split("\nsealane_connections ")[1].split()[0]
         samples.append((int(connections), gateway.mib()))
     result = load.result()
-    rows = [["Open connections", *(f"{count:,}" for count, _ in samples)], ["MiB", *(f"{mib:.0f}" for _, mib in samples)]]
+    rows = [
+        ["Open connections", *(f"{count:,}" for count, _ in samples)],
+        ["MiB", *(f"{mib:.0f}" for _, mib in samples)],
+    ]
     table(["Minute", *(f"{options.minutes * step / 10:g}" for step in range(1, 11))], rows)
     print(f"{result['right']:,} right; failures: {result['failures']}; p50 {result['p50']} ms; p99 {result['p99']} ms")
     checks = {

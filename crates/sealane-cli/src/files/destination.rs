@@ -7,6 +7,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
+use sealane::internal::decode_text;
 use sealane::{KeyError, KeyFile};
 
 use super::input::{Input, is_same_file, named};
@@ -51,13 +52,18 @@ impl Destination {
             Some(file) if !holds_data(&file) || is_descriptor(path) => {
                 Target::Stream(File::options().write(true).append(file.is_file()).open(path).or_failed(cannot_write)?)
             }
-            Some(file) if holds_private_key(path, &file) => return Err(never_overwritten(&name, "a private key file")),
+            Some(file) if holds_private_key(path, &file) => {
+                return Err(never_overwritten(&name, "a private key file, or may be one"));
+            }
             _ if !force && path.symlink_metadata().is_ok() => return Err(already_exists(&name)),
             Some(device) if !device.is_file() => {
                 Target::Stream(File::options().write(true).open(path).or_failed(cannot_write)?)
             }
             // A link is followed, as the shell would, and stays a link.
             Some(_) => Target::File { path: fs::canonicalize(path).or_failed(cannot_write)?, replace: true },
+            None if path.is_symlink() => {
+                return Err(Failure::failed(format!("{name} is a link that leads to no file")));
+            }
             None => Target::File { path: path.into(), replace: force },
         };
         Ok(Self { name, target })
@@ -117,18 +123,25 @@ fn protect(name: &str, output: &Metadata, input: &Input, key_files: &[&PathBuf])
     Ok(())
 }
 
-/// A slip such as `-o bob.key --to bob.pub --force` would lose the only key that opens the result.
+/// A slip such as `-o bob.key --to bob.pub --force` would lose the only key that opens the result. A key that Sealane
+/// cannot use or read is as precious as one that it can.
 fn holds_private_key(path: &Path, file: &Metadata) -> bool {
-    let small = file.is_file() && file.len() <= KeyFile::MAX_SIZE as u64;
+    if !file.is_file() || !(1..=KeyFile::MAX_SIZE as u64).contains(&file.len()) {
+        return false;
+    }
     // With the dot, a file named `env:X` is still a file.
-    let bytes = small.then(|| read_secret_bytes(&Path::new(".").join(path)).ok()).flatten();
-    bytes.is_some_and(|bytes| {
-        matches!(KeyFile::parse(&bytes).and_then(|keys| keys.identity()), Ok(_) | Err(KeyError::Locked))
-    })
+    let Ok(bytes) = read_secret_bytes(&Path::new(".").join(path)) else { return true };
+    let text = decode_text(&bytes);
+    let has = |mark: &str| text.contains(mark);
+    path.extension().is_some_and(|ending| ending == "secret")
+        || has("PRIVATE KEY-----")
+        || has("AGE-SECRET-KEY-")
+        || (has("\"kty\"") && ["\"d\"", "\"priv\"", "\"locked\""].into_iter().any(has))
+        || matches!(KeyFile::parse(&bytes).and_then(|keys| keys.identity()), Ok(_) | Err(KeyError::Locked))
 }
 
 fn never_overwritten(name: &str, what: &str) -> Failure {
-    Failure::failed(format!("{name} is {what}, which is never overwritten; choose another output"))
+    Failure::failed(format!("{name} is {what}, and is never overwritten; choose another output"))
 }
 
 fn already_exists(name: &str) -> Failure {

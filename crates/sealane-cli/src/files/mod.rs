@@ -155,6 +155,12 @@ struct Opening {
 }
 
 impl Opening {
+    fn mention_unchecked(&self, signer: Option<sealane::KeyId>, streams: &Streams) {
+        if let Some(id) = signer.filter(|_| self.from.is_empty() && !streams.quiet) {
+            eprintln!("sealane: the file is signed by the key {id}; give --from to check whose that is");
+        }
+    }
+
     fn key_files(&self) -> impl Iterator<Item = &PathBuf> {
         self.key.iter().chain(&self.from)
     }
@@ -231,11 +237,9 @@ impl Open {
         if seekable && !reader.is_armored() {
             reader.size().map_err(&explain)?;
         }
-        let unchecked_signer = reader.signer().map(|key| key.id()).filter(|_| self.opening.from.is_empty());
+        let signer = reader.signer().map(|key| key.id());
         destination.write(|output| reader.copy_to(output).map_err(explain))?;
-        if let Some(id) = unchecked_signer.filter(|_| !streams.quiet) {
-            eprintln!("sealane: the file is signed by the key {id}; give --from to check whose that is");
-        }
+        self.opening.mention_unchecked(signer, streams);
         Ok(())
     }
 }
@@ -264,7 +268,14 @@ impl Reseal {
         let opener = self.opening.opener(streams)?;
         let explain = explainer(&input, destination.name());
         let input = input.start(streams.shows_progress(&destination), streams.quiet);
-        destination.write(|output| opener.reseal(input, &sealer, output).map_err(explain))
+        let mut signer = None;
+        destination.write(|output| {
+            let resealed = opener.reseal(input, &sealer, output).map_err(explain)?;
+            signer = resealed.old_signer;
+            Ok(resealed.size)
+        })?;
+        self.opening.mention_unchecked(signer, streams);
+        Ok(())
     }
 }
 

@@ -7,8 +7,9 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::mpsc::{self, SyncSender};
 use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, JoinHandle};
+use std::time::Duration;
 
-use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGXFSZ};
+use signal_hook::consts::{SIGALRM, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGXCPU, SIGXFSZ};
 use signal_hook::flag;
 use signal_hook::iterator::Signals;
 use signal_hook::low_level::emulate_default_handler;
@@ -123,8 +124,8 @@ impl Drop for Staged {
 
 /// From here on, a signal removes the temporary file and says so before it ends the process.
 pub fn handle_signals() -> io::Result<()> {
-    let hangup = (!is_ignored(SIGHUP)).then_some(SIGHUP);
-    let fatal: Vec<_> = [SIGINT, SIGTERM, SIGQUIT].into_iter().chain(hangup).collect();
+    let mut fatal = vec![SIGINT, SIGTERM, SIGQUIT, SIGHUP, SIGUSR1, SIGUSR2, SIGALRM, SIGXCPU];
+    fatal.retain(|signal| !is_ignored(*signal));
     // Catching SIGXFSZ turns a file size limit into an ordinary failed write.
     let mut signals = Signals::new(fatal.iter().chain(&[SIGXFSZ]))?;
     for signal in fatal {
@@ -153,7 +154,11 @@ fn die_of(signal: i32) {
     };
     *progress = Progress::NoFile;
     let clear_bar = if io::stderr().is_terminal() { "\r\x1b[2K" } else { "" };
-    let _ = writeln!(io::stderr(), "{clear_bar}sealane: interrupted; {outcome}");
+    // Standard error may be a full pipe, which must not keep the process alive.
+    let (said, wait) = mpsc::sync_channel(1);
+    let _ = thread::Builder::new()
+        .spawn(move || said.send(writeln!(io::stderr(), "{clear_bar}sealane: interrupted; {outcome}")));
+    let _ = wait.recv_timeout(Duration::from_secs(1));
     // Dying of the signal, and not by an exit code, is what stops a shell's loop.
     let _ = emulate_default_handler(signal);
 }

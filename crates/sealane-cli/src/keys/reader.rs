@@ -100,10 +100,21 @@ impl KeyReader {
         let open = |passphrase: Passphrase| Ok((KeyFile::parse_with_passphrase(bytes, &passphrase)?, passphrase));
         let (file, passphrase) = match known.into_iter().find_map(|passphrase| open(passphrase).ok()) {
             Some(opened) => opened,
-            None => open(self.ask(source)?).map_err(|error: KeyError| match error {
-                KeyError::WrongPassphrase => Failure::failed(format!("{}: {error}", source.display())),
-                _ => Failure::usage(format!("{}: {error}", source.display())),
-            })?,
+            None => {
+                let given = self.ask(source)?;
+                // Windows' `echo secret > file` writes a space after the word.
+                let trimmed = Some(Zeroizing::new(given.trim().to_owned())).filter(|trimmed| *trimmed != given);
+                let is_empty = given.is_empty();
+                open(given).or_else(|error| trimmed.map_or(Err(error), open)).map_err(
+                    |error: KeyError| match error {
+                        KeyError::WrongPassphrase if is_empty => {
+                            Failure::failed(format!("{}: the passphrase is empty", source.display()))
+                        }
+                        KeyError::WrongPassphrase => Failure::failed(format!("{}: {error}", source.display())),
+                        _ => Failure::usage(format!("{}: {error}", source.display())),
+                    },
+                )?
+            }
         };
         self.known.lock().expect("no holder panics").insert(source.to_owned(), passphrase);
         Ok(file)

@@ -136,6 +136,17 @@ fn nothing_is_overwritten_without_force_and_inputs_and_keys_never() {
         sandbox.fails(&format!("sealane {line} --force"), 1, "key or passphrase file of this command");
     }
     sandbox.fails("sealane seal data --to pq.pub -o pq.key --force", 1, "is a private key file");
+    for (make, name) in [
+        ("sealane key secret", "shop.secret"),
+        ("openssl genrsa 1024", "short.pem"),
+        ("sed 's/^}/}}/' pq.key", "damaged"),
+    ] {
+        let line = format!(
+            "{make} > {name}; sealane seal data --to pq.pub -o {name} --force; ended=$?; rm {name}; exit $ended"
+        );
+        sandbox.fails(&line, 1, "is a private key file");
+    }
+    sandbox.fails("sealane seal data --to pq.pub -o dangling --force", 1, "leads to no file");
     sandbox.fails("sealane seal data --to pq.pub -o d --force", 1, "is a folder");
     assert_eq!(sandbox.ok(sums), before);
     assert_untouched(&sandbox);

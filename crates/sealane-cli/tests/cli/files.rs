@@ -108,6 +108,9 @@ fn reseal_changes_the_recipients_and_asks_about_a_signature() {
     sandbox.fails(&format!("{reseal} -o new"), 2, "give --sign to sign it anew, or --drop-signature");
     sandbox.fails(&format!("{reseal} --sign pq.key --drop-signature"), 2, "cannot be used with");
     sandbox.fails(&format!("{reseal} --sign pq.key --from x25519.pub"), 1, "not from the expected sender");
+    sandbox.fails(&format!("{reseal} --sign pq.key -o /dev/null"), 0, "give --from to check");
+    let unproven = "head -c 3000 s | sealane reseal --key pq.key --from rsa.pub --to p256.pub --sign pq.key | wc -c";
+    assert_eq!(sandbox.run(unproven).stdout, b"0\n");
     sandbox.ok(&format!("{reseal} --sign pq.key --from rsa.pub -o new"));
     sandbox.ok("sealane open new --key p256.key --from pq.pub | cmp - data");
     sandbox.fails("sealane open new --key pq.key", 1, "not sealed to any of the given keys");

@@ -73,12 +73,12 @@ fn rotation_keeps_old_keys_until_they_are_retired() {
 #[test]
 fn a_locked_file_stays_locked_through_changes() {
     let sandbox = Sandbox::new();
-    sandbox.ok("echo one > first; echo two > second; sealane keygen api --passphrase-file first");
+    sandbox.ok("echo one > first; echo two > second; echo 'two ' > spaced; sealane keygen api --passphrase-file first");
     sandbox.ok("sealane key rotate api.key --passphrase-file <(echo one)");
     assert!(!sandbox.text("api.key").contains("\"priv\""));
     assert_eq!(sandbox.ok("sealane key show api.key").matches("locked").count(), 3);
     sandbox.ok("sealane key lock api.key --passphrase-file first --new-passphrase-file second");
     sandbox.fails("sealane key unlock api.key --passphrase-file first", 1, "passphrase is wrong");
-    sandbox.ok("sealane key unlock api.key --passphrase-file second");
+    sandbox.ok("sealane key unlock api.key --passphrase-file spaced");
     assert_eq!(sandbox.text("api.key").matches("\"priv\"").count(), 2);
 }

@@ -79,6 +79,7 @@ fn text_survives_editors_windows_and_environment_variables() {
             ("an assignment", format!("export MY_KEY='{text}'\n").into()),
             ("base64", base64::encode(&text).into()),
             ("base64 in an assignment", format!("KEY={}\r\n", base64::encode(&text)).into()),
+            ("a comment and a fence", format!("# ours\n```text\n{text}```\n").into()),
             ("DOS end of file", format!("{text}\x1a").into()),
         ];
         for (change, bytes) in variants {

@@ -196,8 +196,10 @@ impl Server {
             events.fetch_add(1, Ordering::Relaxed);
             is_http10.store(version == Version::HTTP_10, Ordering::Relaxed);
             is_http2.store(version == Version::HTTP_2, Ordering::Relaxed);
+            // Boxed, since hyper moves this future, and the handler's is large.
+            let handling = Box::pin(handler.handle(request.map(|body| Body::network(body, None)), caller));
             async move {
-                let response = handler.handle(request.map(|body| Body::network(body, None)), caller).await;
+                let response = handling.await;
                 events.fetch_add(1, Ordering::Relaxed);
                 Ok::<_, Infallible>(match version {
                     Version::HTTP_2 => {

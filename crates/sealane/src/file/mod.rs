@@ -30,7 +30,7 @@ mod writer;
 
 pub use cipher::Cipher;
 pub use error::Error;
-pub use open::{Info, Opener, inspect};
+pub use open::{Info, Opener, Resealed, inspect};
 pub use reader::Reader;
 pub use recipient::Recipient;
 pub use seal::Sealer;

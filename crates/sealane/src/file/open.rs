@@ -1,6 +1,7 @@
 //! Opening, resealing and inspecting.
 
-use std::io::{Read, Write};
+use std::io::{self, IoSlice, Read, Write};
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::batch::Body;
 use super::cipher::{ChunkCipher, chunk_cipher};
@@ -9,7 +10,7 @@ use super::parallel::Plan;
 use super::signature::{Layout, Verifier};
 use super::source::Source;
 use super::{Cipher, Error, FileKey, Reader, Recipient, Result, Sealer};
-use crate::{Identity, KeyUse, PublicIdentity};
+use crate::{Identity, KeyId, KeyUse, PublicIdentity};
 
 /// The keys to open files with, and whom they must be from. Binary and armor are both taken.
 #[derive(Debug, Clone)]
@@ -54,25 +55,31 @@ impl Opener {
         Reader::new(source, body, self.threads)
     }
 
-    /// Copies a file for the recipients of `sealer`, which replace the old ones, and returns the content's size.
+    /// Copies a file for the recipients of `sealer`, which replace the old ones.
     ///
     /// All of it is authenticated on the way, and its chunks are written as they are. So the file key stays the same,
     /// and whoever has the old file and could open it can open the new one too. A signed file needs
     /// [`Sealer::sign`] or [`Sealer::drop_signature`].
-    pub fn reseal(&self, input: impl Read + Send, sealer: &Sealer, output: impl Write + Send) -> Result<u64> {
+    pub fn reseal(&self, input: impl Read + Send, sealer: &Sealer, output: impl Write + Send) -> Result<Resealed> {
         let mut source = Source::new(input)?;
         let (old, file_key) = self.unlock(&mut source)?;
         if old.signatures.is_some() && sealer.sender.is_none() && !sealer.drop_signature {
             return Err(Error::SignatureWouldBeLost);
         }
+        let is_checked = AtomicBool::new(false);
+        let output = HeldBack { output, held: Vec::new(), is_released: &is_checked };
         let (new, mut sink) = sealer.begin_with(old.cipher, content_keys(old.cipher, &file_key)?, &file_key, output)?;
         let batch_chunks = old.copy_chunks().max(new.copy_chunks());
         let size = Plan { body: &old, first_chunk: 0, batch_chunks, threads: self.threads }.run(
             |batch| batch.read_sealed(&old, &mut source),
             |batch| batch.check(&old).and_then(|size| batch.sign(&new).map(|()| size)),
-            |batch| batch.write_sealed(new.layout, &mut sink),
+            |batch| {
+                is_checked.store(true, Ordering::Relaxed);
+                batch.write_sealed(new.layout, &mut sink)
+            },
         )?;
-        sink.finish().map(|_| size)
+        sink.finish()
+            .map(|_| Resealed { size, old_signer: old.signatures.as_ref().map(|verifier| verifier.signer.id()) })
     }
 
     fn unlock(&self, source: &mut Source<impl Read>) -> Result<(Body<Verifier>, FileKey)> {
@@ -86,6 +93,41 @@ impl Opener {
         }
         let keys = content_keys(cipher, &file_key)?;
         Ok((Body { cipher, keys, layout: Layout::of(signing), signatures }, file_key))
+    }
+}
+
+/// What [`Opener::reseal`] has copied.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Resealed {
+    /// The content's size.
+    pub size: u64,
+    /// The key that had signed the old file. Without [`Opener::from`], nothing says whose it is.
+    pub old_signer: Option<KeyId>,
+}
+
+/// Keeps a new header, which has the file key for new recipients, until the old file has proved its first batch.
+struct HeldBack<'a, W> {
+    output: W,
+    held: Vec<u8>,
+    is_released: &'a AtomicBool,
+}
+
+impl<W: Write> Write for HeldBack<'_, W> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.write_vectored(&[IoSlice::new(bytes)])
+    }
+
+    fn write_vectored(&mut self, parts: &[IoSlice<'_>]) -> io::Result<usize> {
+        if !self.is_released.load(Ordering::Relaxed) {
+            return self.held.write_vectored(parts);
+        }
+        self.output.write_all(&std::mem::take(&mut self.held))?;
+        self.output.write_vectored(parts)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.output.flush()
     }
 }
 

@@ -180,7 +180,9 @@ fn resealing_keeps_the_chunks_and_changes_recipients_and_signer() {
     let ((plain_sealer, as_bob), (signing_sealer, _)) = (sides(false), sides(true));
     let reseal = |opener: &Opener, sealed: &[u8], sealer: &Sealer| {
         let mut resealed = Vec::new();
-        opener.reseal(sealed, sealer, &mut resealed).map(|size| (assert_eq!(size, content.len() as u64), resealed).1)
+        opener
+            .reseal(sealed, sealer, &mut resealed)
+            .map(|done| (assert_eq!(done.size, content.len() as u64), resealed).1)
     };
     let original = plain_sealer.cipher(Cipher::Cbc).seal(&content).unwrap();
     let by_alice = reseal(&as_bob, &original, &signing_sealer).unwrap();

@@ -59,8 +59,8 @@ impl Loader<'_> {
         }
         let decoded = text::decode_text(bytes);
         let text = text::trim(&decoded);
-        if text.starts_with(['{', '[']) {
-            return self.read_json(text);
+        if let Some(json) = text::json_within(text) {
+            return self.read_json(json);
         }
         if text.contains("-----BEGIN") {
             return self.read_pem(text);

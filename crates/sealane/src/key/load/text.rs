@@ -35,6 +35,14 @@ pub(super) fn trim(text: &str) -> &str {
     text.trim_matches(is_blank)
 }
 
+/// The JSON that `text` is, apart from comment lines before it and a Markdown fence around it.
+pub(super) fn json_within(mut text: &str) -> Option<&str> {
+    while ["#", "//", "```"].iter().any(|mark| text.starts_with(mark)) {
+        text = trim(text.split_once(['\r', '\n'])?.1);
+    }
+    text.starts_with(['{', '[']).then(|| trim(text.trim_end_matches('`')))
+}
+
 /// Turns the `\n`, `\"` and the like of an environment file or a JSON string back into what they stand for.
 pub(super) fn unescape(text: &str) -> Zeroizing<String> {
     let mut plain = Zeroizing::new(String::with_capacity(text.len()));
