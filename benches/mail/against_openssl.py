@@ -6,8 +6,8 @@ import os
 import statistics
 import subprocess
 import tempfile
-import time
 from pathlib import Path
+from typing import NamedTuple
 
 HEADER = b"From: ann@example.org\r\nTo: bob@example.org\r\nSubject: Large\r\n"
 CONTENT_HEADER = b"Content-Type: application/octet-stream\r\nContent-Transfer-Encoding: base64\r\n\r\n"
@@ -27,23 +27,29 @@ ENCRYPT = "openssl cms -encrypt -binary -stream -aes256 -from ann@example.org bo
 DECRYPT = "openssl cms -decrypt -recip bob.pem -inkey bob.keys"
 VERIFY = "openssl cms -verify -CAfile root.pem"
 OPEN = "sealane mail open --strict"
-# Each row has our command and OpenSSL's. Both open the same file.
+SEAL = "sealane mail seal < message"
+# Each row has our command and OpenSSL's. Without -binary, OpenSSL too makes line ends CRLF before it signs.
 ROWS = {
-    "Seal": ("sealane mail seal < message", f"{SIGN} | {ENCRYPT}"),
+    "Seal": (SEAL, f"{SIGN} | {ENCRYPT}".replace(" -binary", "")),
+    "Seal, OpenSSL with `-binary`": (SEAL, f"{SIGN} | {ENCRYPT}"),
     "Open": (f"{OPEN} < detached", f"{DECRYPT} < detached | {VERIFY}"),
     "Open, opaque signature": (f"{OPEN} < opaque", f"{DECRYPT} < opaque | {VERIFY}"),
-    "Open, from a pipe": (f"cat detached | {OPEN}", f"cat detached | {DECRYPT} | {VERIFY}"),
 }
 
 
-def run(command: str) -> tuple[float, float]:
-    """Returns the seconds that a shell line took, and the peak MiB of its largest process."""
-    start = time.perf_counter()
-    shell = ["/usr/bin/time", "-f", "%M", "-o", "peak", "bash", "-eo", "pipefail", "-c", command]
+class Cost(NamedTuple):
+    seconds: float
+    cpu_seconds: float
+    peak_mib: float  # Of the largest process.
+
+
+def run(command: str) -> Cost:
+    shell = ["/usr/bin/time", "-f", "%e %U %S %M", "-o", "cost", "bash", "-eo", "pipefail", "-c", command]
     done = subprocess.run(shell, check=False, stderr=subprocess.PIPE, text=True)
     if done.returncode != 0:
         raise SystemExit(f"`{command}` failed: {done.stderr}")
-    return time.perf_counter() - start, int(Path("peak").read_text()) / 1024
+    seconds, user, system, kib = map(float, Path("cost").read_text().split())
+    return Cost(seconds, user + system, kib / 1024)
 
 
 def write_message(megabytes: int) -> None:
@@ -58,31 +64,29 @@ def write_message(megabytes: int) -> None:
 
 def check(command: str) -> float:
     """Checks that a command prints the attachment, and returns its peak MiB."""
-    return run(f"{command} | sed '1,/^\\r$/d' | cmp - <(tail -n +4 entity)")[1]
+    return run(f"{command} | sed '1,/^\\r$/d' | cmp - <(tail -n +4 entity)").peak_mib
 
 
 def compare(megabytes: int, rounds: int) -> None:
     write_message(megabytes)
-    run(f"{ROWS['Seal'][0]} > detached && {SIGN} -nodetach | {ENCRYPT} > opaque")
-    for command in [*ROWS["Open"], ROWS["Open, opaque signature"][0], f"{ROWS['Seal'][1]} | {OPEN}"]:
-        check(command)
-    print(f"| {megabytes} MB | Sealane, s | openssl cms, s | Times as fast | Sealane, MiB | openssl cms, MiB |")
+    run(f"{SEAL} > detached && {SIGN} -nodetach | {ENCRYPT} > opaque")
+    check(ROWS["Open"][0])
+    check(ROWS["Open, opaque signature"][0])
+    print(f"| {megabytes} MB, Sealane / OpenSSL | Seconds | Times as fast | CPU seconds | Ratio | Peak MiB |")
     print("|---|---|---|---|---|---|")
     for name, commands in ROWS.items():
-        for place, target in [("/dev/null", "/dev/null"), ("a file", "result")]:
-            results: list[list[tuple[float, float]]] = [[], []]
-            for _ in range(rounds):
-                for side, command in zip(results, commands, strict=True):
-                    Path("result").unlink(missing_ok=True)
-                    side.append(run(f"{command} > {target}"))
-            ours, theirs = (statistics.median(seconds for seconds, _ in side) for side in results)
-            peaks = " | ".join(f"{max(peak for _, peak in side):.0f}" for side in results)
-            print(f"| {name}, to {place} | {ours:.2f} | {theirs:.2f} | {theirs / ours:.1f} | {peaks} |", flush=True)
+        sides: list[list[Cost]] = [[], []]
+        for _ in range(rounds):
+            for side, command in zip(sides, commands, strict=True):
+                side.append(run(f"{command} > /dev/null"))
+        ours, theirs = (Cost(*map(statistics.median, zip(*side, strict=True))) for side in sides)
+        times = [f"{a:.2f} / {b:.2f} | {b / a:.1f}" for a, b in zip(ours[:2], theirs[:2], strict=True)]
+        print(f"| {name} | {' | '.join(times)} | {ours.peak_mib:.0f} / {theirs.peak_mib:.0f} |", flush=True)
 
 
 def measure_memory(megabytes: int) -> None:
     write_message(megabytes)
-    _, sealing = run("cat message | sealane mail seal > detached")
+    sealing = run("cat message | sealane mail seal > detached").peak_mib
     opening = check(f"cat detached | {OPEN}")
     print(f"\nPeak memory with {megabytes} MB through pipes: {sealing:.0f} MiB to seal, {opening:.0f} MiB to open.")
 

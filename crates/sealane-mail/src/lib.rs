@@ -34,6 +34,7 @@ mod mime;
 mod oid;
 mod open;
 mod policy;
+mod readers;
 mod relay;
 mod seal;
 mod store;
@@ -52,6 +53,10 @@ pub use store::{Import, KeySuite, NewUser, Pkcs12Style, Store};
 #[doc(hidden)]
 pub mod internal {
     pub use crate::store::Listing;
+
+    pub mod readers {
+        pub use crate::readers::{base64, entity, sequence, string};
+    }
 
     pub mod relay {
         pub use crate::relay::{Config, IpNet, LocalDomains, Route, start};
