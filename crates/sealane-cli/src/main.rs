@@ -6,6 +6,7 @@ mod demo;
 mod failure;
 mod files;
 mod gateway;
+mod jwe;
 mod keys;
 mod mail;
 mod manual;

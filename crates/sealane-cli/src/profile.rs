@@ -1,6 +1,7 @@
 //! The profiles by name: the one place that knows which there are.
 
 use clap::{Args, ValueEnum};
+use sealane::internal::jwe::Dialect;
 use sealane_http::internal::BufferLimits;
 
 use crate::failure::{Failure, Outcome};
@@ -14,6 +15,14 @@ pub enum Profile {
     AesEcc,
     /// A JSON envelope between two long-lived P-256 keys
     Ecies,
+    /// JWE as Visa writes it
+    JweVisa,
+    /// JWE as Mastercard writes it
+    JweMastercard,
+    /// JWE as Cybersource writes it
+    JweCybersource,
+    /// Compact JWE around a signature, for any JOSE library
+    Jwe,
 }
 
 impl Profile {
@@ -22,6 +31,17 @@ impl Profile {
             Self::Lane => "lane",
             Self::AesEcc => "aes-ecc",
             Self::Ecies => "ecies",
+            _ => self.dialect().expect("the others are JWE").name(),
+        }
+    }
+
+    pub fn dialect(self) -> Option<Dialect> {
+        match self {
+            Self::Lane | Self::AesEcc | Self::Ecies => None,
+            Self::JweVisa => Some(Dialect::Visa),
+            Self::JweMastercard => Some(Dialect::Mastercard),
+            Self::JweCybersource => Some(Dialect::Cybersource),
+            Self::Jwe => Some(Dialect::Standard),
         }
     }
 }

@@ -51,7 +51,9 @@ pub struct ProxyArgs {
 
 impl ProxyArgs {
     fn load(file: Option<&Path>) -> Outcome<Self> {
-        Ok(config::load(&["proxy"], file, [])?.0)
+        let (mut args, [fields]) = config::load::<Self, 1>(&["proxy"], file, ["field"])?;
+        args.sender.read_rules(&fields)?;
+        Ok(args)
     }
 
     fn files(&self) -> impl Iterator<Item = &PathBuf> {

@@ -8,14 +8,17 @@ use clap::{Args, ValueHint};
 use sealane::PublicIdentity;
 use sealane::internal::SharedSecret;
 use sealane::internal::envelope::{aes_ecc, p256_key};
+use sealane::internal::jwe::{self, Alg, Dialect, Enc};
 use sealane::lane::LaneOptions;
 use sealane_http::Client;
 use sealane_http::internal::{
-    ClientProfile, Endpoint, EnvelopeClient, EnvelopeSender, LaneClient, OwnKeys, Upstream, UpstreamOptions,
+    ClientProfile, Endpoint, EnvelopeClient, EnvelopeSender, JweClient, LaneClient, OwnKeys, Upstream, UpstreamOptions,
 };
 
+use crate::config::Document;
 use crate::config::values::{duration, positive_duration};
 use crate::failure::{Context, Failure, Outcome};
+use crate::jwe::{FieldRules, FormatArgs};
 use crate::profile::{BufferArgs, Profile};
 use crate::serve::own_keys::OwnKeyArgs;
 use crate::serve::process::state_folder;
@@ -62,6 +65,28 @@ pub struct SenderArgs {
     #[arg(long, value_name = "DIR", value_hint = ValueHint::DirPath)]
     state_dir: Option<PathBuf>,
 
+    /// For jwe: sign no request and expect no signed answer, for a partner who has only encryption
+    #[arg(long, help_heading = "JWE")]
+    unsigned: bool,
+
+    /// For jwe: take a signed answer whatever its claims, though an old one can then be played again
+    #[arg(long, help_heading = "JWE")]
+    waive_claims: bool,
+
+    /// RSA-OAEP-256, RSA-OAEP, ECDH-ES or ECDH-ES+A128KW, A192KW or A256KW [default: by the key in --to]
+    #[arg(long, value_name = "ALG", help_heading = "JWE")]
+    jwe_alg: Option<Alg>,
+
+    /// A128GCM, A192GCM, A256GCM, A128CBC-HS256, A192CBC-HS384 or A256CBC-HS512 [default: the profile's]
+    #[arg(long, value_name = "ENC", help_heading = "JWE")]
+    jwe_enc: Option<Enc>,
+
+    #[command(flatten)]
+    format: FormatArgs,
+
+    #[arg(skip)]
+    rules: Arc<FieldRules>,
+
     #[command(flatten)]
     buffers: BufferArgs,
 
@@ -78,6 +103,12 @@ impl SenderArgs {
     /// The files that `client` reads.
     pub fn files(&self) -> impl Iterator<Item = &PathBuf> {
         self.to.iter().chain(&self.secret).chain(self.tls.files())
+    }
+
+    /// Takes the config's `[[field]]` tables.
+    pub fn read_rules(&mut self, tables: &[Document]) -> Outcome {
+        self.rules = FieldRules::read(tables, &[self.profile])?.into();
+        Ok(())
     }
 
     pub fn client(&self, base: &Endpoint, keys: &OwnKeys) -> Outcome<Client> {
@@ -115,6 +146,7 @@ impl SenderArgs {
                     limits,
                 })
             }
+            profile => Arc::new(self.jwe(profile.dialect().expect("the others are JWE"), to, keys)?),
         };
         Ok(Client::with_profile(profile, gateway))
     }
@@ -122,7 +154,12 @@ impl SenderArgs {
     /// An option that the profile would ignore is an error: whoever gave it expects something of it.
     fn check_options(&self) -> Outcome {
         let is_aes_ecc = self.profile == Profile::AesEcc;
+        let is_jwe = self.profile.dialect().is_some();
         let misplaced = [
+            ("--unsigned", self.unsigned && !is_jwe),
+            ("--waive-claims", self.waive_claims && self.profile != Profile::Jwe),
+            ("--jwe-alg or --jwe-enc", (self.jwe_alg.is_some() || self.jwe_enc.is_some()) && !is_jwe),
+            ("--key-id or a member's name", self.format != FormatArgs::default() && !is_jwe),
             ("--secret", self.secret.is_some() && !is_aes_ecc),
             ("--sender-name", self.sender_name.is_some() && !is_aes_ecc),
             ("--anonymous", self.anonymous && self.profile != Profile::Lane),
@@ -138,6 +175,31 @@ impl SenderArgs {
             (true, true) => Err(Failure::usage("aes-ecc takes --secret, not --key or --worker: the sender has no key")),
             _ => Ok(()),
         }
+    }
+
+    fn jwe(&self, dialect: Dialect, to: PublicIdentity, keys: &OwnKeys) -> Outcome<JweClient> {
+        let recipient = self.format.recipient(dialect, ("--to", &to), (self.jwe_alg, self.jwe_enc))?;
+        let (signs, own) = (dialect == Dialect::Standard && !self.unsigned, keys.identity.public());
+        if !keys.is_pending() {
+            dialect.choose(&own, None).or_usage("--key, to which answers are encrypted")?;
+        }
+        for (option, identity) in [("--key", &own), ("--to", &to)] {
+            if signs && identity.keys().next().is_some() {
+                jwe::signing_key(identity)
+                    .or_usage(format_args!("{option} (for a partner who does not sign, see --unsigned)"))?;
+            }
+        }
+        if dialect == Dialect::Visa && self.tls.upstream_cert.is_none() {
+            tracing::warn!("Visa demands a TLS client certificate, and none is given; see --upstream-cert");
+        }
+        Ok(JweClient {
+            format: self.format.format(dialect, &self.rules, self.buffers.limits()?),
+            keys: keys.clone(),
+            to: recipient,
+            signers: signs.then_some(to),
+            waives_claims: self.waive_claims,
+            service: self.service.clone(),
+        })
     }
 
     fn aes_ecc(&self, to: &PublicIdentity) -> Outcome<aes_ecc::Client> {

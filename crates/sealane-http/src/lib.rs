@@ -44,6 +44,7 @@ pub mod internal {
     pub use crate::net::upstream::{Upstream, UpstreamOptions};
     pub use crate::profile::buffer::BufferLimits;
     pub use crate::profile::envelope::{EnvelopeClient, EnvelopeKind, EnvelopeSender, EnvelopeServer};
+    pub use crate::profile::jwe::{Direction, FieldRule, JweClient, JweFormat, JweServer, PathPattern};
     pub use crate::profile::lane::{LaneClient, LaneLimits, LaneServer};
     pub use crate::profile::{ClientProfile, OwnKeys, ServerProfile, Trust};
     pub use crate::proxy::{Proxy, ProxySettings};

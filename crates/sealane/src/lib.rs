@@ -11,6 +11,7 @@ mod crypto;
 mod envelope;
 pub mod file;
 mod json;
+mod jwe;
 mod jws;
 mod key;
 pub mod lane;
@@ -41,6 +42,9 @@ pub mod internal {
 
     pub mod envelope {
         pub use crate::envelope::*;
+    }
+    pub mod jwe {
+        pub use crate::jwe::*;
     }
     pub mod json {
         pub use crate::json::*;

@@ -6,6 +6,7 @@ use std::time::Duration;
 use clap::{Args, ValueHint, value_parser};
 use sealane_http::internal::Endpoint;
 
+use super::profiles::PartnerArgs;
 use super::store::StoreArgs;
 use crate::config::{self, values};
 use crate::profile::{BufferArgs, Profile};
@@ -64,6 +65,13 @@ pub struct GatewayArgs {
     /// New lanes a second, for each peer and for all anonymous senders together
     #[arg(long, value_name = "N", default_value = "5000", value_parser = value_parser!(u32).range(1..), help_heading = "Limits")]
     pub max_new_lanes: u32,
+
+    /// A peer whose signed JWEs need no claims, and so can be replayed and redirected; repeat it for several
+    #[arg(long, value_name = "PEER", help_heading = "JWE")]
+    pub waive_claims: Vec<String>,
+
+    #[command(flatten)]
+    pub partner: PartnerArgs,
 
     #[command(flatten)]
     pub buffers: BufferArgs,

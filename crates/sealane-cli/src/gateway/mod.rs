@@ -13,10 +13,11 @@ use std::time::{Duration, Instant};
 
 use sealane::Policy;
 use sealane_http::internal::tls::ServerConfig;
-use sealane_http::internal::{Gateway, GatewaySettings, Route, Routes, ServerOptions, ServerProfile, Trust};
+use sealane_http::internal::{Gateway, GatewaySettings, Route, Routes, ServerOptions, Trust};
 
 pub use self::args::GatewayArgs;
 use self::peers::PeerFolder;
+use self::profiles::Profiles;
 use crate::config::{self, Document};
 use crate::failure::{Failure, Outcome};
 use crate::output;
@@ -31,16 +32,16 @@ const STORE_WAIT: Duration = Duration::from_millis(2500);
 struct Plan {
     args: GatewayArgs,
     routes: Vec<Route>,
-    profiles: Vec<Arc<dyn ServerProfile>>,
+    profiles: Profiles,
     tls: Option<Arc<ServerConfig>>,
 }
 
-fn read_options(file: Option<&Path>) -> Outcome<(GatewayArgs, Vec<Document>)> {
-    config::load(&["gateway"], file, ["route"]).map(|(args, [routes])| (args, routes))
+fn read_options(file: Option<&Path>) -> Outcome<(GatewayArgs, [Vec<Document>; 3])> {
+    config::load(&["gateway"], file, ["route", "field", "partner"])
 }
 
 impl Plan {
-    fn new(args: GatewayArgs, route_tables: &[Document]) -> Outcome<Self> {
+    fn new(args: GatewayArgs, [route_tables, fields, partners]: &[Vec<Document>; 3]) -> Outcome<Self> {
         args.listen.address()?;
         let routes = routes::build(&args, route_tables)?;
         if !args.own.is_given() {
@@ -49,11 +50,18 @@ impl Plan {
         if args.peers.is_none() && !routes.iter().any(|route| route.anonymous) && args.tls.client_ca.is_none() {
             return Err(Failure::usage("--peers is needed: a folder with each sender's NAME.pub"));
         }
-        Ok(Self { routes, profiles: profiles::build(&args)?, tls: args.tls.load(&args.own.reader)?, args })
+        let profiles = Profiles::new(&args, &routes, fields, partners)?;
+        Ok(Self { routes, profiles, tls: args.tls.load(&args.own.reader)?, args })
     }
 
     fn files(&self) -> impl Iterator<Item = &PathBuf> {
-        self.args.process.config.iter().chain(self.args.tls.files()).chain(self.args.upstream_tls.files())
+        self.args
+            .process
+            .config
+            .iter()
+            .chain(&self.profiles.files)
+            .chain(self.args.tls.files())
+            .chain(self.args.upstream_tls.files())
     }
 }
 
@@ -70,7 +78,7 @@ impl Loaded {
         let (mut stamps, mut peers, mut report) = (Stamps::default(), PeerFolder::default(), Report::default());
         stamps.changed(plan.files());
         let keys = KeySource::open(&plan.args.own)?;
-        profiles::check_keys(&plan.args, &keys.keys)?;
+        plan.profiles.check_keys(&plan.args, &keys.keys)?;
         peers.refresh(plan.args.peers.as_deref(), &mut report);
         if !report.failures.is_empty() {
             return Err(Failure::usage(report.failures.iter().map(Failure::to_string).collect::<Vec<_>>().join("\n")));
@@ -89,7 +97,7 @@ impl Loaded {
         policy.allow_anonymous = self.plan.routes.iter().any(|route| route.anonymous);
         GatewaySettings {
             trust: Trust { keys: self.keys.keys.clone(), peers: self.peers.peers.clone(), policy }.into(),
-            profiles: self.plan.profiles.clone(),
+            profiles: self.plan.profiles.servers.clone(),
             routes: Routes::new(self.plan.routes.clone()),
             base_path: args.base_path.clone(),
             cors_origins: args.cors_origin.clone(),
@@ -134,9 +142,9 @@ impl Loaded {
 
 impl GatewayArgs {
     pub fn run(self) -> Outcome {
-        let (args, route_tables) = read_options(self.process.config.as_deref())?;
+        let (args, tables) = read_options(self.process.config.as_deref())?;
         args.process.start_logging();
-        let loaded = Loaded::new(Plan::new(args, &route_tables)?)?;
+        let loaded = Loaded::new(Plan::new(args, &tables)?)?;
         if loaded.plan.args.process.check {
             return loaded.check();
         }
@@ -157,13 +165,13 @@ fn plan_again(running: &GatewayArgs) -> Outcome<Plan> {
     {
         return Err(Failure::usage(format!("{} is empty, as if it were still being written", file.display())));
     }
-    let (mut args, route_tables) = read_options(running.process.config.as_deref())?;
+    let (mut args, tables) = read_options(running.process.config.as_deref())?;
     args.own.reader.continue_unattended(&running.own.reader);
     warn_if_differs(&running.listen, &mut args.listen);
     warn_if_differs(&running.store, &mut args.store);
     warn_if_differs(&running.process, &mut args.process);
     warn_if_differs(&running.own.worker, &mut args.own.worker);
-    Plan::new(args, &route_tables)
+    Plan::new(args, &tables)
 }
 
 impl Reload for Running {
@@ -185,7 +193,7 @@ impl Reload for Running {
         }
         let old_keys = keys.keys.clone();
         if keys.refresh(&plan.args.own, prompt, report)
-            && report.take(profiles::check_keys(&plan.args, &keys.keys)).is_none()
+            && report.take(plan.profiles.check_keys(&plan.args, &keys.keys)).is_none()
         {
             keys.keys = old_keys;
         }

@@ -77,12 +77,12 @@ fn every_kind_of_message_crosses_in_each_profile_of_one_gateway_with_workers() {
         ["api", "shop"].map(|name| sandbox.start(&format!("sealane worker --socket {name}.sock --key {name}.key")));
     let gateway = sandbox.start(&format!(
         "sealane gateway --listen 0 --upstream {} --worker api.sock --peers peers --base-path /base --service pay \
-         --profile ecies --profile lane --profile aes-ecc",
+         --profile ecies --profile lane --profile jwe --profile aes-ecc",
         api.url()
     ));
     // Larger than any message that the worker takes.
     sandbox.write("large", vec![b'x'; 3 << 20]);
-    let with_worker = ["ecies", "lane"].map(|name| format!("--profile {name} --worker shop.sock --to api.pub"));
+    let with_worker = ["ecies", "jwe", "lane"].map(|name| format!("--profile {name} --worker shop.sock --to api.pub"));
     for options in with_worker.iter().map(String::as_str).chain([AES_ECC]) {
         let proxy = proxy(&sandbox, &format!("{}/base", gateway.url()), &format!("{options} --service pay"));
         let url = proxy.url();
@@ -112,7 +112,7 @@ fn nothing_falls_back_and_a_plain_answer_is_never_passed_on() {
     let sandbox = sandbox();
     let api = sandbox.start_api();
     let gateway = sandbox.start_gateway(&api.url(), "");
-    for options in [AES_ECC, ECIES] {
+    for options in [AES_ECC, ECIES, "--profile jwe --key shop.key --to api.pub"] {
         sandbox.fails(&format!("sealane call {} {options} -d 1", gateway.url()), 1, "not-sealed");
         let proxy = proxy(&sandbox, &api.url(), options);
         for target in ["/ -d 1", "/?status=204", "/?status=500"] {
@@ -127,7 +127,7 @@ fn nothing_falls_back_and_a_plain_answer_is_never_passed_on() {
 
 #[test]
 fn in_migration_a_plain_request_passes_intact_at_any_size() {
-    let (sandbox, _api, gateway) = start("--allow-plain --max-message 64KiB");
+    let (sandbox, _api, gateway) = start("--allow-plain --profile jwe --request-member data --max-message 64KiB");
     let bodies = [128, 60_000, 3_000_000]
         .into_iter()
         .flat_map(|size| ["data", "iv", "other"].map(|name| format!("{{\"{name}\":\"{}\"}}", "Az09".repeat(size / 4))));

@@ -2,8 +2,10 @@
 
 mod config;
 mod envelopes;
+mod field_rules;
 mod file_outputs;
 mod files;
+mod jwe;
 mod key_commands;
 mod key_formats;
 mod mail;

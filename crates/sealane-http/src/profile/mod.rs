@@ -2,6 +2,7 @@
 
 pub mod buffer;
 pub mod envelope;
+pub mod jwe;
 pub mod lane;
 mod visible;
 
@@ -57,6 +58,14 @@ impl OwnKeys {
         let finished = tokio::task::spawn_blocking(move || job(&identity)).await;
         finished.map_err(|_| Refusal::new(Code::WorkerUnavailable, "a call to the key worker was cancelled"))?
     }
+}
+
+/// Runs a job that needs no key, off the async threads if it is long.
+async fn aside_if<T: Send + 'static>(
+    is_long: bool,
+    job: impl FnOnce() -> Result<T, Refusal> + Send + 'static,
+) -> Result<T, Refusal> {
+    OwnKeys::default().run_aside_if(is_long, |_| job()).await
 }
 
 /// Whom a gateway is, and whom it believes.
@@ -122,10 +131,12 @@ pub trait ClientProfile: Send + Sync {
     ) -> BoxFuture<'a, Result<Response<Body>, Refusal>>;
 }
 
+const NO_STORE: HeaderValue = HeaderValue::from_static("no-store, no-transform");
+
 /// An outer response with what every sealed one carries.
 pub fn sealed_response(body: Body, media_type: HeaderValue) -> Response<Body> {
     let mut response = Response::new(body);
     response.headers_mut().insert(CONTENT_TYPE, media_type);
-    response.headers_mut().insert(CACHE_CONTROL, const { HeaderValue::from_static("no-store, no-transform") });
+    response.headers_mut().insert(CACHE_CONTROL, NO_STORE);
     response
 }

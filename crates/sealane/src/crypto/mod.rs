@@ -9,6 +9,7 @@ pub mod gcm;
 pub mod hash;
 pub(crate) mod hpke;
 mod prepared_hybrid;
+pub(crate) mod jose;
 pub(crate) mod public_key;
 pub(crate) mod siv;
 

@@ -1,9 +1,13 @@
 //! JSON as spans of its own text, so that a document can be changed in one place and left as it is elsewhere.
 
+mod path;
+pub(crate) mod splice;
+
 use std::borrow::Cow;
 
 use serde::de::IgnoredAny;
 
+pub use self::path::Path;
 use crate::{Code, Refusal};
 
 /// How deeply objects and arrays may nest.

@@ -13,7 +13,7 @@ use crate::Body;
 use crate::net::upstream::Upstream;
 use crate::profile::buffer::{BufferLimits, hold};
 use crate::profile::visible::{self, ENVELOPE, LONG};
-use crate::profile::{BoxFuture, ClientProfile, OwnKeys};
+use crate::profile::{BoxFuture, ClientProfile, OwnKeys, aside_if};
 
 pub enum EnvelopeSender {
     AesEcc(aes_ecc::Client),
@@ -51,8 +51,8 @@ impl EnvelopeClient {
 
         let (answer, body) = visible::exchange(gateway, &head, (outer, body), limits, limits.sealed(1)).await?;
         let (outer, json) = (answer.clone(), body.clone());
-        let opening = move |_: &_| open(&sealed.reply, &head.method, &outer, json, limits);
-        match OwnKeys::default().run_aside_if(body.len() > LONG, opening).await {
+        let opening = move || open(&sealed.reply, &head.method, &outer, json, limits);
+        match aside_if(body.len() > LONG, opening).await {
             Ok(Some(response)) => Ok(response),
             Ok(None) => Err(visible::unsealed(answer, body).await),
             Err(refusal) => Err(visible::bad_answer(&refusal, answer.status)),

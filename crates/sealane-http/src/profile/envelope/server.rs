@@ -13,7 +13,7 @@ use crate::Body;
 use crate::boundary::bearer_token;
 use crate::profile::buffer::{BufferLimits, glance, hold};
 use crate::profile::visible::{self, ENVELOPE, JSON, LONG};
-use crate::profile::{BoxFuture, Exchange, Opened, Outer, OwnKeys, ServerProfile, Trust, sealed_response};
+use crate::profile::{BoxFuture, Exchange, Opened, Outer, ServerProfile, Trust, aside_if, sealed_response};
 
 #[derive(Clone, Copy)]
 pub enum EnvelopeKind {
@@ -160,8 +160,8 @@ impl Exchange for EnvelopeExchange {
                 visible::unframe(&mut head.headers, &body)?;
             }
             let (text, reply, is_long) = (headers::encode(&head.headers)?, self.reply.clone(), body.len() > LONG);
-            let job = move |_: &_| Ok((reply.seal(status, &text, &body, SystemTime::now()), text));
-            let (json, text) = OwnKeys::default().run_aside_if(is_long, job).await?;
+            let job = move || Ok((reply.seal(status, &text, &body, SystemTime::now()), text));
+            let (json, text) = aside_if(is_long, job).await?;
             let mut outer = sealed_response(Body::default(), JSON);
             outer.headers_mut().remove(CONTENT_TYPE);
             *outer.body_mut() = place(outer.headers_mut(), text, json, is_bodiless)?.into();

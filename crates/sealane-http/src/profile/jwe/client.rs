@@ -1,0 +1,124 @@
+use std::sync::Arc;
+
+use bytes::Bytes;
+use http::header::{ACCEPT_ENCODING, CONTENT_LENGTH, HeaderValue};
+use http::{Method, Request, Response, response};
+use sealane::internal::jwe::{Claims, Coverage, Dialect, Layout, Recipient};
+use sealane::{Code, Identity, PublicIdentity, Refusal};
+
+use super::{JweFormat, KEY_ID, detached, fit_request, fit_response};
+use crate::Body;
+use crate::boundary::ERROR;
+use crate::net::upstream::Upstream;
+use crate::profile::visible;
+use crate::profile::{BoxFuture, ClientProfile, OwnKeys};
+
+#[derive(Clone)]
+pub struct JweClient {
+    pub format: Arc<JweFormat>,
+    pub keys: OwnKeys,
+    pub to: Recipient,
+    /// The keys that sign answers. With none, neither requests nor answers are signed.
+    pub signers: Option<PublicIdentity>,
+    /// An answer need only be signed, whatever its claims.
+    pub waives_claims: bool,
+    pub service: String,
+}
+
+impl JweClient {
+    async fn exchange(&self, request: Request<Body>, gateway: &Upstream) -> Result<Response<Body>, Refusal> {
+        let ((mut head, body), limits) = (request.into_parts(), self.format.limits);
+        let [mut layout, answer_layout] = self.format.layouts(&head.method, head.uri.path())?;
+        let body = limits.read(body, limits.message).await?;
+        fit_request(&mut layout, &head.method, &body);
+        let (method, target) = (head.method.as_str(), visible::target(&head.uri));
+        let claims = self.signers.as_ref().map(|_| Claims::request(method, target, &self.service, &self.to));
+
+        let mut headers = std::mem::take(&mut head.headers);
+        headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
+        if self.format.dialect == Dialect::Visa {
+            let invalid = |_| Refusal::new(Code::Malformed, "--key-id cannot be a header's value");
+            headers.insert(KEY_ID, self.to.kid().try_into().map_err(invalid)?);
+        }
+        let (client, signed) = (self.clone(), claims.clone());
+        let sealing = self.keys.run_aside_if(true, move |own| {
+            let body = client.format.seal(&layout, (&mut headers, body), (&client.to, signed), own)?;
+            Ok((headers, body))
+        });
+        let (answer, body) =
+            visible::exchange(gateway, &head, sealing.await?, limits, self.format.wire_limit()).await?;
+
+        let (client, outer, sealed) = (self.clone(), answer.clone(), body.clone());
+        let opening = move |own: &_| client.open(answer_layout, (&head.method, claims), outer, sealed, own);
+        match self.keys.run_aside_if(true, opening).await {
+            Ok(Some(response)) => Ok(response),
+            Ok(None) if self.is_partners_error(&answer) => {
+                let mut response = Response::from_parts(answer, body.into());
+                response.headers_mut().insert(ERROR, HeaderValue::from_static("unauthenticated"));
+                Ok(response)
+            }
+            Ok(None) => Err(visible::unsealed(answer, body).await),
+            Err(refusal) => Err(visible::bad_answer(&refusal, answer.status)),
+        }
+    }
+
+    /// Partners send their errors plain. A Sealane gateway's own refusal is reported as in every profile.
+    fn is_partners_error(&self, answer: &response::Parts) -> bool {
+        self.signers.is_none() && answer.status.as_u16() >= 400 && !answer.headers.contains_key(ERROR)
+    }
+
+    /// None if the answer is plain where it should not be.
+    fn open(
+        &self,
+        layout: Layout,
+        (method, request): (&Method, Option<Claims>),
+        mut head: response::Parts,
+        body: Bytes,
+        own: &Identity,
+    ) -> Result<Option<Response<Body>>, Refusal> {
+        let is_error = head.status.as_u16() >= 400;
+        let body = match self.format.inflate(&head.headers, body, self.format.wire_limit()) {
+            Err(refusal) if is_error && refusal.code() == Code::Malformed => return Ok(None),
+            other => other?,
+        };
+        let layout = fit_response(layout, method, head.status, &body);
+        let signature = detached(&head.headers)?.filter(|_| request.is_some());
+        let is_sealed = match (&layout.coverage, &request) {
+            (Coverage::Fields(_), Some(_)) => signature.is_some(),
+            _ => (layout.may_be_clear() && !is_error) || layout.is_carried_by(&body).unwrap_or(false),
+        };
+        if !is_sealed {
+            return Ok(None);
+        }
+        let unsigned = match request {
+            Some(_) => {
+                Err(Refusal::new(Code::Tampered, "it is not signed; if this partner does not sign, see --unsigned"))
+            }
+            None => Ok(()),
+        };
+        let expected = request.filter(|_| !self.waives_claims).map(|claims| claims.response(head.status));
+        let mut opened = layout.open((&body, signature), own, unsigned, |nested| match &self.signers {
+            Some(signers) => nested.verify_response(signers, expected.as_ref()),
+            None => Ok(()),
+        })?;
+        let body = self.format.unpack(&mut head.headers, &mut opened)?;
+        if !visible::response_is_bodiless(method, head.status) {
+            head.headers.insert(CONTENT_LENGTH, body.len().into());
+        }
+        Ok(Some(Response::from_parts(head, body.into())))
+    }
+}
+
+impl ClientProfile for JweClient {
+    fn name(&self) -> &'static str {
+        self.format.dialect.name()
+    }
+
+    fn send<'a>(
+        &'a self,
+        request: Request<Body>,
+        gateway: &'a Upstream,
+    ) -> BoxFuture<'a, Result<Response<Body>, Refusal>> {
+        Box::pin(self.exchange(request, gateway))
+    }
+}

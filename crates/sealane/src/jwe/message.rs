@@ -1,0 +1,262 @@
+//! Where a message's JWEs are: in place of its body, in one member, in single fields, or beside the body.
+
+use std::time::SystemTime;
+
+use super::compact::{Jwe, has_the_shape};
+use super::{Alg, Claims, Dialect, Enc, Field, Nested, Recipient, tampered};
+use crate::crypto::{base64, hash::sha256};
+use crate::json::splice::{Move, any_at};
+use crate::json::{self, Path, Value};
+use crate::{Code, Identity, Refusal};
+
+/// Each field costs its receiver a private-key operation.
+const MAX_FIELDS: usize = 1000;
+const NESTED: &str = "JWT";
+
+/// How much of a body is encrypted.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Coverage {
+    /// All of it.
+    Whole,
+    /// These fields, in this order. With none, the body goes as it is.
+    Fields(Vec<Field>),
+}
+
+/// How the messages of one direction and route are written.
+#[derive(Clone)]
+pub struct Layout {
+    /// Whose rules they follow.
+    pub dialect: Dialect,
+    /// The JSON member that holds a JWE. With none, the JWE stands bare.
+    pub member: Option<String>,
+    /// How much is encrypted.
+    pub coverage: Coverage,
+}
+
+/// A message as it travels.
+pub struct Sealed {
+    /// Its body.
+    pub body: Vec<u8>,
+    /// The body's media type, unless it keeps the one it had.
+    pub media_type: Option<&'static str>,
+    /// For `Sealane-Envelope`: the signature of a message whose body is not one JWE.
+    pub detached: Option<String>,
+}
+
+/// A message that has been decrypted.
+pub struct Opened<T> {
+    /// Its body.
+    pub body: Vec<u8>,
+    /// The body's media type, unless it keeps the one it came with.
+    pub media_type: Option<String>,
+    /// What verifying its signature gave, if it has one.
+    pub signed: Option<T>,
+    /// The algorithms of its JWE, where one stands for all of it.
+    pub algorithms: Option<(Alg, Enc)>,
+}
+
+/// What a detached signature covers: the body as sent, and each field's plaintext, so that no other sender can
+/// put its own signature on fields that it cannot read.
+#[derive(Default)]
+struct Digest(Vec<[u8; 32]>);
+
+impl Digest {
+    fn add(&mut self, plaintext: &[u8]) -> Result<(), Refusal> {
+        if self.0.len() == MAX_FIELDS {
+            let detail = format!("the message has over {MAX_FIELDS} encrypted fields; encrypt their array as one");
+            return Err(Refusal::new(Code::TooLarge, detail));
+        }
+        self.0.push(sha256(&[plaintext]));
+        Ok(())
+    }
+
+    fn finish(mut self, sent: &[u8]) -> Option<String> {
+        self.0.sort_unstable();
+        (!sent.is_empty()).then(|| base64::encode_url(sha256(&[&sha256(&[sent]), self.0.as_flattened()])))
+    }
+}
+
+fn says_nested(cty: Option<&str>) -> bool {
+    cty.is_some_and(|cty| cty.eq_ignore_ascii_case(NESTED) || cty.eq_ignore_ascii_case("application/jwt"))
+}
+
+fn full_media_type(cty: Option<String>) -> String {
+    cty.map_or("application/json".into(), |cty| if cty.contains('/') { cty } else { format!("application/{cty}") })
+}
+
+fn is_jwe(value: Value<'_>) -> bool {
+    value.string().is_some_and(|text| has_the_shape(&text))
+}
+
+fn bare_text(body: &[u8]) -> &str {
+    str::from_utf8(body).unwrap_or_default().trim_start_matches('\u{feff}').trim_ascii()
+}
+
+impl Layout {
+    /// Whether `body` has a JWE where this layout puts one. An error says why it is not even JSON.
+    pub fn is_carried_by(&self, body: &[u8]) -> Result<bool, Refusal> {
+        let has_jwe_at = |root, path: &Path| any_at(root, &path.below(self.member.as_deref()).0, &is_jwe);
+        match &self.coverage {
+            Coverage::Whole if self.member.is_none() => Ok(has_the_shape(bare_text(body))),
+            Coverage::Whole => Ok(has_jwe_at(json::parse(body)?, &Path::default())),
+            Coverage::Fields(fields) => {
+                json::parse(body).map(|root| fields.iter().any(|field| has_jwe_at(root, &field.sealed)))
+            }
+        }
+    }
+
+    /// Whether a body with no JWE in it may still be what the rules make.
+    pub fn may_be_clear(&self) -> bool {
+        matches!(&self.coverage, Coverage::Fields(fields) if fields.iter().all(|field| field.is_optional || field.plain.has_each_item()))
+    }
+
+    /// Encrypts `body`, and signs it as `own` if there are `claims`.
+    pub fn seal(
+        &self,
+        (body, media_type): (&[u8], Option<&str>),
+        to: &Recipient,
+        claims: Option<Claims>,
+        own: &Identity,
+        now: SystemTime,
+    ) -> Result<Sealed, Refusal> {
+        let Coverage::Fields(fields) = &self.coverage else {
+            let jwe = match claims {
+                Some(mut claims) => {
+                    claims.cty = media_type.map(Into::into);
+                    to.encrypt(claims.sign(body, own, now)?, Some(NESTED), now)?
+                }
+                None => to.encrypt(body.into(), media_type.filter(|cty| !says_nested(Some(cty))), now)?,
+            };
+            let (body, media_type) = match &self.member {
+                Some(member) => (format!("{{{}:\"{jwe}\"}}", json::quote(member)), "application/json"),
+                None => (jwe, "application/jose"),
+            };
+            return Ok(Sealed { body: body.into(), media_type: Some(media_type), detached: None });
+        };
+        let (mut body, mut digest) = (body.to_vec(), Digest::default());
+        for field in fields {
+            let sealed = field.sealed.below(self.member.as_deref());
+            let there = Move { from: &field.plain, to: &sealed, is_optional: field.is_optional, is_return: false };
+            body = there.apply(&body, &mut |value| {
+                let plaintext = field.plaintext(value)?;
+                digest.add(&plaintext)?;
+                Ok(format!("\"{}\"", to.encrypt(plaintext, None, now)?))
+            })?;
+        }
+        if !fields.is_empty() {
+            // What has grown too deep is refused here, where it is still certain that nothing ran.
+            json::parse(&body)?;
+        }
+        let detached = claims.map(|mut claims| {
+            (claims.dig, claims.cty) = (digest.finish(&body), media_type.map(Into::into));
+            to.encrypt(claims.sign(&[], own, now)?, Some(NESTED), now)
+        });
+        Ok(Sealed { body, media_type: None, detached: detached.transpose()? })
+    }
+
+    /// Decrypts a message. A signature goes to `verify`; a message without one gets `unsigned`, before any
+    /// private key is used.
+    pub fn open<T>(
+        &self,
+        (body, detached): (&[u8], Option<&str>),
+        own: &Identity,
+        unsigned: Result<(), Refusal>,
+        verify: impl FnOnce(&Nested<'_>) -> Result<T, Refusal>,
+    ) -> Result<Opened<T>, Refusal> {
+        let fields = match (&self.coverage, detached) {
+            (Coverage::Whole, None) => return self.open_whole(body, own, unsigned, verify),
+            (Coverage::Whole, Some(_)) => {
+                return Err(Refusal::malformed("the message has both a body and Sealane-Envelope"));
+            }
+            (Coverage::Fields(fields), _) => fields,
+        };
+        let Some(text) = detached else {
+            unsigned?;
+            return Ok(Opened {
+                body: self.open_fields(fields, body, own)?.0,
+                media_type: None,
+                signed: None,
+                algorithms: None,
+            });
+        };
+        let not_signed = Refusal::malformed("the JWE in Sealane-Envelope holds no JWS");
+        let (mut opened, expected) = self.open_one(text, own, Err(not_signed), verify)?;
+        let (plain, digest) = self.open_fields(fields, body, own)?;
+        if !opened.body.is_empty() || digest.finish(body) != expected {
+            return Err(tampered());
+        }
+        opened.body = plain;
+        Ok(opened)
+    }
+
+    fn open_fields(&self, fields: &[Field], body: &[u8], own: &Identity) -> Result<(Vec<u8>, Digest), Refusal> {
+        let (mut body, mut digest) = (body.to_vec(), Digest::default());
+        for field in fields.iter().rev() {
+            let sealed = field.sealed.below(self.member.as_deref());
+            let back = Move { from: &sealed, to: &field.plain, is_optional: field.is_optional, is_return: true };
+            body = back.apply(&body, &mut |value| {
+                let (plaintext, _) = Jwe::parse(&value.string().unwrap_or_default(), self.dialect)?.decrypt(own)?;
+                digest.add(&plaintext)?;
+                field.value(&plaintext)
+            })?;
+        }
+        if !fields.is_empty() {
+            // The parts may each be within the limit on depth, and the whole not.
+            json::parse(&body)?;
+        }
+        Ok((body, digest))
+    }
+
+    fn open_whole<T>(
+        &self,
+        body: &[u8],
+        own: &Identity,
+        unsigned: Result<(), Refusal>,
+        verify: impl FnOnce(&Nested<'_>) -> Result<T, Refusal>,
+    ) -> Result<Opened<T>, Refusal> {
+        let root = self.member.as_ref().map(|_| json::parse(body)).transpose()?;
+        let text = match root.zip(self.member.as_ref()) {
+            Some((root, member)) => root.get(member).and_then(Value::string).unwrap_or_default(),
+            None => bare_text(body).into(),
+        };
+        let (mut opened, digest) = self.open_one(&text, own, unsigned, verify)?;
+        let has_others = root.is_some_and(|root| root.members().nth(1).is_some());
+        if digest.is_some() || (has_others && opened.signed.is_some()) {
+            return Err(Refusal::tampered("the signature does not cover this body, or the members beside the JWE"));
+        }
+        if has_others {
+            let (root, plain) = (Path::default(), json::parse(&opened.body)?.text());
+            let back =
+                Move { from: &root.below(self.member.as_deref()), to: &root, is_optional: false, is_return: true };
+            opened.body = back.apply(body, &mut |_| Ok(plain.into()))?;
+        }
+        Ok(opened)
+    }
+
+    /// One JWE's content, and the `dig` of its signature.
+    fn open_one<T>(
+        &self,
+        text: &str,
+        own: &Identity,
+        unsigned: Result<(), Refusal>,
+        verify: impl FnOnce(&Nested<'_>) -> Result<T, Refusal>,
+    ) -> Result<(Opened<T>, Option<String>), Refusal> {
+        let jwe = Jwe::parse(text, self.dialect)?;
+        let (cty, algorithms) =
+            (jwe.cty.clone().filter(|_| self.dialect == Dialect::Standard), Some((jwe.alg, jwe.enc)));
+        if !says_nested(cty.as_deref()) {
+            unsigned?;
+            let (body, media_type) = (jwe.decrypt(own)?.0, Some(full_media_type(cty)));
+            return Ok((Opened { body, media_type, signed: None, algorithms }, None));
+        }
+        let (plaintext, recipient) = jwe.decrypt(own)?;
+        let nested = Nested::parse(&plaintext, recipient)?;
+        let signed = Some(verify(&nested)?);
+        let body = base64::decode_url(nested.payload)
+            .ok_or_else(|| Refusal::malformed("the JWS's payload is not base64url"))?;
+        Ok((
+            Opened { body, media_type: Some(full_media_type(nested.claims.cty)), signed, algorithms },
+            nested.claims.dig,
+        ))
+    }
+}

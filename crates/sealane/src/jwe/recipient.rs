@@ -1,0 +1,108 @@
+//! Whom a JWE is for, and how each partner wants it written.
+
+use der::Decode;
+use x509_cert::certificate::{CertificateInner, Raw};
+
+use super::{Alg, Enc};
+use crate::crypto::hash::sha256;
+use crate::{KeyError, PublicIdentity, PublicKey};
+
+/// Whose rules a JWE follows.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Dialect {
+    /// The RFC's; the only one with a nested signature.
+    Standard,
+    /// Its libraries write a 16-byte GCM IV and lax base64.
+    Mastercard,
+    /// `iat` is in milliseconds.
+    Visa,
+    /// `cty` says JWT, of plain JSON.
+    Cybersource,
+}
+
+impl Dialect {
+    /// As `--profile` spells it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Standard => "jwe",
+            Self::Mastercard => "jwe-mastercard",
+            Self::Visa => "jwe-visa",
+            Self::Cybersource => "jwe-cybersource",
+        }
+    }
+
+    /// The JSON members that hold a request's JWE and a response's.
+    pub fn members(self) -> Option<[&'static str; 2]> {
+        match self {
+            Self::Standard => None,
+            Self::Mastercard => Some(["encryptedData"; 2]),
+            Self::Visa => Some(["encData"; 2]),
+            Self::Cybersource => Some(["encryptedRequest", "encryptedResponse"]),
+        }
+    }
+
+    /// The first of `keys` that can be encrypted to, with `alg` if one is given, and the algorithm.
+    pub fn choose(self, keys: &PublicIdentity, alg: Option<Alg>) -> Result<(&PublicKey, Alg), KeyError> {
+        let usual: &[Alg] = if self == Self::Standard { &[Alg::RsaOaep256, Alg::EcdhEs] } else { &[Alg::RsaOaep256] };
+        let algs = if alg.is_some() { alg.as_slice() } else { usual };
+        keys.keys().find_map(|key| Some((key, *algs.iter().find(|alg| alg.fits(key))?))).ok_or_else(|| {
+            let names: Vec<_> = algs.iter().map(|alg| alg.name()).collect();
+            let kind = if matches!(algs, [Alg::RsaOaep256 | Alg::RsaOaep]) { "rsa" } else { "p256" };
+            let names = names.join(" or ");
+            KeyError::Unfit(format!(
+                "it has no encryption key for {names}; `sealane keygen NAME --kind {kind}` makes one"
+            ))
+        })
+    }
+}
+
+/// A key to encrypt to, with all that goes into the header.
+#[derive(Clone)]
+pub struct Recipient {
+    pub(super) dialect: Dialect,
+    pub(super) key: PublicKey,
+    pub(super) kid: String,
+    pub(super) alg: Alg,
+    pub(super) enc: Enc,
+}
+
+impl Recipient {
+    /// What is not given is as the dialect has it.
+    pub fn new(
+        dialect: Dialect,
+        keys: &PublicIdentity,
+        kid: Option<&str>,
+        (alg, enc): (Option<Alg>, Option<Enc>),
+    ) -> Result<Self, KeyError> {
+        let (key, alg) = dialect.choose(keys, alg)?;
+        let needs_id = |why: &str| KeyError::Unfit(format!("{} needs --key-id: {why}", dialect.name()));
+        let kid = match (kid, dialect) {
+            (Some(kid), _) => kid.into(),
+            (None, Dialect::Standard) => key.id().to_string(),
+            (None, Dialect::Mastercard) => hex::encode(sha256(&[&key.to_spki()])),
+            (None, Dialect::Visa) => return Err(needs_id("the id that Visa gave to the pair of certificates")),
+            (None, Dialect::Cybersource) => subject_serial_number(key)
+                .ok_or_else(|| needs_id("the key has no certificate with a serialNumber in its subject"))?,
+        };
+        let enc = enc.unwrap_or(if dialect == Dialect::Visa { Enc::A128Gcm } else { Enc::A256Gcm });
+        Ok(Self { dialect, key: key.clone(), kid, alg, enc })
+    }
+
+    /// The header's `kid`.
+    pub fn kid(&self) -> &str {
+        &self.kid
+    }
+
+    /// A sender can surely read what it wrote itself, so its answer takes the same algorithms where the key allows.
+    pub fn answering(self, (alg, enc): (Alg, Enc)) -> Self {
+        let is_free = self.dialect == Dialect::Standard;
+        if is_free { Self { alg: if alg.fits(&self.key) { alg } else { self.alg }, enc, ..self } } else { self }
+    }
+}
+
+fn subject_serial_number(key: &PublicKey) -> Option<String> {
+    const SERIAL_NUMBER: der::oid::ObjectIdentifier = der::oid::ObjectIdentifier::new_unwrap("2.5.4.5");
+    let certificate = CertificateInner::<Raw>::from_der(key.certificate()?).ok()?;
+    let attribute = certificate.tbs_certificate().subject().iter().find(|attribute| attribute.oid == SERIAL_NUMBER)?;
+    String::from_utf8(attribute.value.value().to_vec()).ok()
+}
