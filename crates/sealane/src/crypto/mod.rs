@@ -8,8 +8,8 @@ pub(crate) mod eax;
 pub mod gcm;
 pub mod hash;
 pub(crate) mod hpke;
-mod prepared_hybrid;
 pub(crate) mod jose;
+mod prepared_hybrid;
 pub(crate) mod public_key;
 pub(crate) mod siv;
 

@@ -101,10 +101,11 @@ impl JweClient {
             Some(signers) => nested.verify_response(signers, expected.as_ref()),
             None => Ok(()),
         })?;
+        let declared = head.headers.remove(CONTENT_LENGTH);
         let body = self.format.unpack(&mut head.headers, &mut opened)?;
-        if !visible::response_is_bodiless(method, head.status) {
-            head.headers.insert(CONTENT_LENGTH, body.len().into());
-        }
+        let is_bodiless = visible::response_is_bodiless(method, head.status);
+        let length = if is_bodiless { declared } else { Some(body.len().into()) };
+        head.headers.extend(length.map(|length| (CONTENT_LENGTH, length)));
         Ok(Some(Response::from_parts(head, body.into())))
     }
 }

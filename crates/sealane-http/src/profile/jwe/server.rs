@@ -185,8 +185,9 @@ impl Exchange for JweExchange {
         let (answer, keys) = (self.answer.clone(), self.keys.clone());
         Box::pin(async move {
             let (mut head, plain) = response.into_parts();
+            let mut declared = None;
             let body = if visible::response_is_bodiless(&answer.method, head.status) {
-                head.headers.remove(CONTENT_LENGTH);
+                declared = head.headers.remove(CONTENT_LENGTH);
                 Bytes::new()
             } else {
                 visible::read_answer(plain, answer.format.limits).await?
@@ -195,6 +196,7 @@ impl Exchange for JweExchange {
                 let layout = fit_response(answer.layout.clone(), &answer.method, head.status, &body);
                 let claims = answer.claims.as_ref().map(|request| request.response(head.status));
                 let body = answer.format.seal(&layout, (&mut head.headers, body), (&answer.to, claims), own)?;
+                head.headers.extend(declared.map(|length| (CONTENT_LENGTH, length)));
                 head.headers.insert(CACHE_CONTROL, NO_STORE);
                 Ok(Response::from_parts(head, body.into()))
             });
