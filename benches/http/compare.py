@@ -66,8 +66,7 @@ def cpu(api: Server, rounds: int, seconds: float) -> None:
 def latency(api: Server, rounds: int, seconds: float) -> None:
     peer, ours, rows = nginx([api], tls=True, prefix=ALONE), gateway(api), []
     for connections in [100, 200, 500, 5000]:
-        # Long enough that opening the connections is not what is measured.
-        options = f"--connections {connections} --seconds {seconds * max(1, connections / 1000)}"
+        options = f"--connections {connections} --ramp {connections / 500} --seconds {seconds}"
         sides: dict[str, Callable[[], Json]] = {
             "peer": partial(load, peer, f"{options} --ca tls.pem"),
             "ours": partial(load, ours, f"{options} {SEALED}"),

@@ -29,6 +29,9 @@ pub struct Load {
     connections: u32,
     #[arg(long, default_value_t = 3.0)]
     seconds: f64,
+    /// Seconds more, before those, in which connections open one by one and no latency is recorded
+    #[arg(long, default_value_t = 0.0)]
+    ramp: f64,
     /// Bytes in each request, and in each answer
     #[arg(long, default_value_t = 1024)]
     size: usize,
@@ -47,6 +50,7 @@ enum Sender {
 
 #[derive(Default)]
 struct Tally {
+    right: u64,
     latencies_us: Vec<u32>,
     failures: BTreeMap<String, u64>,
 }
@@ -68,24 +72,30 @@ impl Load {
 
     pub async fn run(self) -> Outcome {
         let (shared, started) = (Arc::new(self.sender()?), Instant::now());
-        let end = started + Duration::from_secs_f64(self.seconds);
+        let ramp = Duration::from_secs_f64(self.ramp);
+        let end = started + ramp + Duration::from_secs_f64(self.seconds);
         let mut tasks = JoinSet::new();
         for index in 0..self.connections {
             // A shared pool would serve a paced load from a few connections.
             let sender = if self.rate.is_some() { Arc::new(self.sender()?) } else { shared.clone() };
             let pause = Duration::from_secs_f64(self.rate.map_or(0.0, |rate| f64::from(self.connections) / rate));
-            let mut next = started + pause.mul_f64(f64::from(index) / f64::from(self.connections));
+            let mut next = started + pause.max(ramp / 2).mul_f64(f64::from(index) / f64::from(self.connections));
             // Each connection's body is its own, so an answer that strays is found wrong.
             let body = Bytes::from(format!("{index:016}").repeat(self.size.div_ceil(16))).slice(..self.size);
             tasks.spawn(async move {
                 let mut tally = Tally::default();
+                tokio::time::sleep_until(next.into()).await;
                 while next < end {
                     if !pause.is_zero() {
                         tokio::time::sleep_until(next.into()).await;
                     }
                     let began = Instant::now();
                     match exchange(&sender, &body, self.numbered).await {
-                        Ok(()) => tally.latencies_us.push(began.elapsed().as_micros().try_into().unwrap_or(u32::MAX)),
+                        Ok(()) => {
+                            tally.right += 1;
+                            let latency = began.elapsed().as_micros().try_into().unwrap_or(u32::MAX);
+                            tally.latencies_us.extend((began >= started + ramp).then_some(latency));
+                        }
                         Err(why) => *tally.failures.entry(why).or_default() += 1,
                     }
                     next = (next + pause).max(Instant::now());
@@ -95,6 +105,7 @@ impl Load {
         }
         let mut all = Tally::default();
         for tally in tasks.join_all().await {
+            all.right += tally.right;
             all.latencies_us.extend(tally.latencies_us);
             tally.failures.into_iter().for_each(|(why, count)| *all.failures.entry(why).or_default() += count);
         }
@@ -103,7 +114,7 @@ impl Load {
         let ms = |percent: usize| {
             all.latencies_us.get(all.latencies_us.len() * percent / 100).map(|us| f64::from(*us) / 1e3)
         };
-        let (right, failures) = (all.latencies_us.len(), &all.failures);
+        let (right, failures) = (all.right, &all.failures);
         println!(
             "{}",
             serde_json::json!({ "right": right, "failures": failures, "seconds": seconds, "p50": ms(50), "p99": ms(99) })

@@ -54,18 +54,32 @@ impl Shared {
         }
         let (head, body) = request.into_parts();
         let request = Request::from_parts(head, body.bytes(usize::MAX).await.unwrap_or_default());
-        if request.method() == Method::POST {
-            // Some copies race their original, and the others land after the next fault or two.
-            let [kind, delay] = random();
-            let delay = Duration::from_millis(if kind % 4 == 0 { 0 } else { u64::from(delay) * 20 });
-            tokio::spawn(self.clone().send_extra("copy", request.clone(), delay));
-            if let Some((name, forgery)) = self.forge(kind, &request) {
-                tokio::spawn(self.clone().send_extra(name, forgery, Duration::ZERO));
-            }
+        let [kind, delay] = random();
+        let is_sealed = request.method() == Method::POST;
+        if let Some((name, forgery)) = is_sealed.then(|| self.forge(kind, &request)).flatten() {
+            tokio::spawn(self.clone().send_extra(name, forgery, Duration::ZERO));
         }
+        if is_sealed && kind % 4 == 0 {
+            // The two race. Either may win, and the winner's answer is the caller's.
+            let (mut winner, mut loser) = tokio::join!(self.send(&request), self.send(&request));
+            if loser.status() == StatusCode::OK || outcome(&winner) == "replayed" {
+                std::mem::swap(&mut winner, &mut loser);
+            }
+            self.count("copy", loser).await;
+            return winner;
+        }
+        let response = self.send(&request).await;
+        if is_sealed {
+            // This copy lands after the next fault or two.
+            tokio::spawn(self.send_extra("copy", request, Duration::from_millis(u64::from(delay) * 20)));
+        }
+        response
+    }
+
+    async fn send(&self, request: &Request<Bytes>) -> Response<Body> {
         let mut failed = Response::new(Body::default());
         *failed.status_mut() = StatusCode::BAD_GATEWAY;
-        self.upstream.send(request.map(Body::from)).await.unwrap_or(failed)
+        self.upstream.send(request.clone().map(Body::from)).await.unwrap_or(failed)
     }
 
     fn forge(&self, kind: u8, real: &Request<Bytes>) -> Option<(&'static str, Request<Bytes>)> {
@@ -87,11 +101,17 @@ impl Shared {
 
     async fn send_extra(self: Arc<Self>, name: &'static str, request: Request<Bytes>, delay: Duration) {
         tokio::time::sleep(delay).await;
-        let Ok(response) = self.upstream.send(request.map(Body::from)).await else { return };
-        let (head, body) = response.into_parts();
-        let _ = body.bytes(usize::MAX).await;
-        let code =
-            head.headers.get("sealane-error").and_then(|code| code.to_str().ok()).unwrap_or(head.status.as_str());
-        *self.answers.lock().expect("no holder panics").entry(format!("{name}: {code}")).or_default() += 1;
+        self.count(name, self.send(&request).await).await;
     }
+
+    async fn count(&self, name: &str, response: Response<Body>) {
+        let line = format!("{name}: {}", outcome(&response));
+        let _ = response.into_body().bytes(usize::MAX).await;
+        *self.answers.lock().expect("no holder panics").entry(line).or_default() += 1;
+    }
+}
+
+fn outcome(response: &Response<Body>) -> String {
+    let code = response.headers().get("sealane-error").and_then(|code| code.to_str().ok());
+    code.map_or_else(|| response.status().as_u16().to_string(), Into::into)
 }

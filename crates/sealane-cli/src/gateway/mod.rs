@@ -18,9 +18,11 @@ use sealane_http::internal::{Gateway, GatewaySettings, Route, Routes, ServerOpti
 pub use self::args::GatewayArgs;
 use self::peers::PeerFolder;
 use self::profiles::Profiles;
+use self::store::Store;
 use crate::config::{self, Document};
 use crate::failure::{Failure, Outcome};
 use crate::output;
+use crate::profile::Profile;
 use crate::serve::own_keys::KeySource;
 use crate::serve::process::Signals;
 use crate::serve::reload::{self, Prompt, Reload, Report, Stamps, warn_if_differs};
@@ -122,12 +124,14 @@ impl Loaded {
         let gateway = Arc::new(Gateway::new(self.settings(), replay.clone()));
         options.tls.store(self.plan.tls.clone());
         tracing::info!(peers = self.peers.len(), routes = self.plan.routes.len(), "loaded");
+        // The embedded store's mark is the present, which only a date in whole seconds can fall before.
+        let must_wait = matches!(store, Store::Redis(_)) || self.plan.args.profile != [Profile::Lane];
         let reader = &mut self.plan.args.own.reader;
         reader.continue_unattended(&reader.clone());
         reload::start(Running { loaded: self, gateway: gateway.clone(), options: options.clone() })?;
 
         let started = Instant::now();
-        while !replay.is_ready() && started.elapsed() < STORE_WAIT {
+        while must_wait && !replay.is_ready() && started.elapsed() < STORE_WAIT {
             tokio::time::sleep(Duration::from_millis(10)).await;
         }
         let readiness = move || match (replay.is_ready(), has_keys.load(Ordering::Relaxed)) {

@@ -9,6 +9,7 @@ mod jwe;
 mod key_commands;
 mod key_formats;
 mod mail;
+mod manual;
 mod operation;
 mod refusals;
 mod reloading;

@@ -19,6 +19,7 @@ fn metrics_and_logs_say_what_happened_and_nothing_secret() {
 
     let admin = format!("http://{}", gateway.logged_value("/ready", "admin").unwrap());
     assert!(admin.contains("127.0.0.1"));
+    eventually("readiness", || (sandbox.curl(&format!("{admin}/ready")).status == 200).then_some(()));
     assert_eq!(
         ["health", "ready", "other"].map(|path| sandbox.curl(&format!("{admin}/{path}")).status),
         [200, 200, 404]

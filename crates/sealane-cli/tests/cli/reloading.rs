@@ -63,6 +63,9 @@ fn senders_follow_a_rotation_and_never_go_back() {
     sandbox.ok(&call);
     assert_eq!((gateway.log().matches("unknown-key").count(), sandbox.api_requests().len()), (1, 4));
 
+    // Nor does an upload fail that is too large to be sent twice, from a sender that has only the first key.
+    sandbox.ok(&format!("head -c 1000000 /dev/zero > large; {call} -d @large --state-dir elsewhere"));
+
     sandbox.ok("echo broken > own/api.key");
     gateway.wait_for_log("not reloaded");
     sandbox.ok(&call);

@@ -37,8 +37,9 @@ pub struct LaneClient {
     discovery: Arc<Discovery>,
     base: Uri,
     current: ArcSwapOption<OpenLane>,
+    made: Instant,
     /// When discovery last ran. Holding it makes callers share one new lane.
-    renewal: tokio::sync::Mutex<Instant>,
+    renewal: tokio::sync::Mutex<Option<Instant>>,
 }
 
 /// A failed try, and whether the protocol lets the same stamp be sent again.
@@ -74,7 +75,8 @@ impl LaneClient {
             keys,
             options,
             current: ArcSwapOption::empty(),
-            renewal: Instant::now().into(),
+            made: Instant::now(),
+            renewal: None.into(),
         })
     }
 
@@ -82,20 +84,24 @@ impl LaneClient {
         self.current.load_full().filter(|open| open.lane.is_current(SystemTime::now()))
     }
 
-    async fn open_lane(&self, gateway: &Upstream) -> Result<Arc<OpenLane>, Refusal> {
+    async fn open_lane(&self, gateway: &Upstream, can_resend: bool) -> Result<Arc<OpenLane>, Refusal> {
         let mut last_discovery = self.renewal.lock().await;
         if let Some(lane) = self.usable_lane() {
             return Ok(lane);
         }
-        if last_discovery.elapsed() > DISCOVERY_INTERVAL && self.discovery.is_possible() {
-            // Moving to a new key while the old one still works spares even the uploads that cannot be sent again.
-            *last_discovery = Instant::now();
+        let is_due = last_discovery.unwrap_or(self.made).elapsed() > DISCOVERY_INTERVAL;
+        if self.discovery.is_possible() && (is_due || (last_discovery.is_none() && !can_resend)) {
+            *last_discovery = Some(Instant::now());
             let (discovery, gateway) = (self.discovery.clone(), gateway.clone());
-            tokio::spawn(async move {
+            let refresh = tokio::spawn(async move {
                 if let Err(cause) = discovery.refresh(&gateway).await {
                     tracing::info!(cause, "no new key document");
                 }
             });
+            // An upload that cannot be sent again must not find out about a retired key by being refused.
+            if !can_resend {
+                let _ = refresh.await;
+            }
         }
         let _turn = (!self.options.lifetime.is_zero()).then_some(last_discovery);
         let (to, options) = (self.discovery.current_keys(gateway).await?, self.options.clone());
@@ -117,13 +123,13 @@ impl LaneClient {
             }
             _ => Content::Streaming(body),
         };
+        let can_resend = matches!(content, Content::Held(..));
         let (stamp, mut key_pauses, mut may_reconnect) = (Stamp::new(SystemTime::now()), KEY_PAUSES.iter(), true);
         loop {
             let lane = match self.usable_lane() {
                 Some(lane) => lane,
-                None => Box::pin(self.open_lane(gateway)).await?,
+                None => Box::pin(self.open_lane(gateway, can_resend)).await?,
             };
-            let can_resend = matches!(content, Content::Held(..));
             match self.try_once(&lane, &stamp, &head, &mut content, gateway).await {
                 Ok(response) => return Ok(response),
                 Err(Miss::DeadConnection(_)) if can_resend && std::mem::take(&mut may_reconnect) => {}
