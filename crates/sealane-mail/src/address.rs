@@ -5,6 +5,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::Error;
 
+const MAX_LENGTH: usize = 254;
+
 /// A mail address in the form in which two are compared: lower case, with its domain in ASCII.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
@@ -45,7 +47,7 @@ impl FromStr for Address {
 
     fn from_str(text: &str) -> Result<Self, Error> {
         let parse = || {
-            let (local, domain) = text.rsplit_once('@').filter(|_| text.len() <= 254)?;
+            let (local, domain) = text.rsplit_once('@').filter(|_| text.len() <= MAX_LENGTH)?;
             let is_plain = |local: &str| !local.is_empty() && local.chars().all(is_atom_char);
             let local = match local.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')) {
                 Some(inner) if is_plain(inner) => inner,
@@ -54,7 +56,9 @@ impl FromStr for Address {
                 _ => return None,
             };
             // Only ASCII is folded: Unicode would make the Kelvin sign a `k`.
-            Some(Self(format!("{}@{}", local.to_ascii_lowercase(), ascii_domain(domain)?)))
+            let address = format!("{}@{}", local.to_ascii_lowercase(), ascii_domain(domain)?);
+            // A domain grows in ASCII, and what is stored has to be read again.
+            (address.len() <= MAX_LENGTH).then_some(Self(address))
         };
         parse().ok_or_else(|| Error::invalid(format!("{text:.80?} is not a mail address such as ann@example.org")))
     }
@@ -144,6 +148,14 @@ mod tests {
         assert_eq!(parsed("undisclosed-recipients:;"), "");
         assert_eq!(parsed("ceo@x.org <mallory@y.org>"), "mallory@y.org");
         assert_eq!(parsed(r#""a b"@x.org, "c"@x.org"#), r#""a b"@x.org, c@x.org"#);
+    }
+
+    #[test]
+    fn every_address_that_is_taken_can_be_read_again() {
+        let long = |length| format!("{}@bücher.ex", "a".repeat(length)).parse::<Address>();
+        let longest = long(237).unwrap();
+        assert_eq!((longest.as_str().len(), longest.as_str().parse().ok()), (254, Some(longest.clone())));
+        assert!(long(238).is_err());
     }
 
     #[test]

@@ -123,7 +123,7 @@ impl Open {
         if let (Some("key-changed"), Some(signer)) = (report.reason, &report.signer) {
             eprintln!(
                 "sealane: this mail has a different key than the one known for {signer}, and it was not taken. \
-                 If they confirm its fingerprint, which `sealane mail list` shows, use `sealane mail accept`."
+                 If they confirm the fingerprints that `sealane mail list` shows as offered, use `sealane mail accept`."
             );
         }
         match (&report.not_opened, report.signature) {

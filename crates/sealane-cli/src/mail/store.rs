@@ -188,7 +188,8 @@ pub struct List {
 impl List {
     pub fn run(self) -> Outcome {
         let mut rows = vec![["ROLE", "NAME", "KEY", "USE", "EXPIRES", "STATUS", "SHA-256"].map(String::from)];
-        rows.extend(self.home.open()?.list().map_err(Failure::failed)?.into_iter().map(|row| {
+        let (listed, unread) = self.home.open()?.list().map_err(Failure::failed)?;
+        rows.extend(listed.into_iter().map(|row| {
             [row.role.into(), row.name, row.key, row.usage.into(), row.expires, row.status.into(), row.fingerprint]
         }));
         let widths: [usize; 7] =
@@ -197,7 +198,9 @@ impl List {
             let cells: String = row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  ")).collect();
             format!("{}\n", cells.trim_end())
         };
-        output::to_stdout(rows.iter().map(line).collect::<String>())
+        output::to_stdout(rows.iter().map(line).collect::<String>())?;
+        let causes: Vec<_> = unread.iter().map(Error::to_string).collect();
+        if causes.is_empty() { Ok(()) } else { Err(Failure::failed(causes.join("\nsealane: "))) }
     }
 }
 
@@ -206,8 +209,10 @@ pub struct Accept {
     /// The correspondent
     address: Address,
 
-    /// The SHA-256 of their new encryption certificate, or its first 16 digits, as they have told it to you
-    fingerprint: String,
+    /// The SHA-256 of each of their new certificates, signing and encryption, or its first 16 digits, as they have
+    /// told it to you
+    #[arg(required = true, value_name = "FINGERPRINT")]
+    fingerprints: Vec<String>,
 
     #[command(flatten)]
     home: Home,
@@ -215,8 +220,8 @@ pub struct Accept {
 
 impl Accept {
     pub fn run(self) -> Outcome {
-        self.home.open()?.accept(&self.address, &self.fingerprint).map_err(Failure::failed)?;
-        eprintln!("Mail to {} is now encrypted to their new key.", self.address);
+        self.home.open()?.accept(&self.address, &self.fingerprints).map_err(Failure::failed)?;
+        eprintln!("The new keys of {} have replaced the old.", self.address);
         Ok(())
     }
 }

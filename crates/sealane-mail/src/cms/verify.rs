@@ -15,8 +15,28 @@ use crate::x509::Certificate;
 const MAX_SIGNERS: usize = 8;
 const MAX_CERTIFICATES: usize = 64;
 
-/// The content's digests.
-pub(crate) type Digests = Vec<(Hash, Vec<u8>)>;
+/// What is kept of signed content.
+pub(crate) struct Digests {
+    pub by_hash: Vec<(Hash, Vec<u8>)>,
+    /// Its first bytes, up to [`START`](Self::START).
+    pub start: Vec<u8>,
+}
+
+impl Digests {
+    pub const START: usize = 16;
+
+    /// Whether the content starts as signed attributes do, and no message does: a SET, a SEQUENCE, an OID. A signature
+    /// over attributes is also a valid one without any, over those attributes as its content.
+    fn may_be_attributes(&self) -> bool {
+        fn inside(bytes: &[u8], tag: u8) -> Option<&[u8]> {
+            let (length, rest) = bytes.strip_prefix(&[tag])?.split_first()?;
+            rest.get(usize::from(length.saturating_sub(0x80))..)
+        }
+        inside(&self.start, SET)
+            .and_then(|set| inside(set, SEQUENCE))
+            .is_some_and(|first| first.starts_with(&[asn1::OID]))
+    }
+}
 
 /// A signature that the key of `certificate` made over the content.
 pub(crate) struct Verified {
@@ -26,6 +46,8 @@ pub(crate) struct Verified {
     pub reads: Capabilities,
     /// The certificate that the signer wants replies encrypted to.
     pub preferred: Option<Certificate>,
+    /// The signature names one, whether or not the mail carries it.
+    pub has_preference: bool,
 }
 
 /// A SignedData's signatures.
@@ -100,7 +122,7 @@ fn verify(info: Node<'_>, certificate: &Certificate, digests: &Digests, carried:
     let hash = Hash::from_algorithm(fields.nth(2)?)?;
     let attributes = fields.tagged(context(0));
     let (scheme, signature) = (Scheme::parse(fields.next()?, Some(hash))?, fields.tagged(OCTET_STRING)?.content);
-    let (_, digest) = digests.iter().find(|(computed, _)| *computed == hash)?;
+    let (_, digest) = digests.by_hash.iter().find(|(computed, _)| *computed == hash)?;
     // An attribute that is there twice, or has two values, counts as absent.
     let attribute = |wanted: Oid| {
         let all = attributes?.members().filter_map(Node::typed).filter(|(kind, _)| *kind == wanted);
@@ -113,7 +135,11 @@ fn verify(info: Node<'_>, certificate: &Certificate, digests: &Digests, carried:
                 && attribute(oid::MESSAGE_DIGEST)?.content == digest
                 && scheme.verify(&certificate.spki, &asn1::value(SET, &[attributes.content]), signature)
         }
-        None => scheme.hash == hash && scheme.verify_digest(&certificate.spki, digest, signature),
+        None => {
+            !digests.may_be_attributes()
+                && scheme.hash == hash
+                && scheme.verify_digest(&certificate.spki, digest, signature)
+        }
     };
     let capabilities = || attribute(oid::CAPABILITIES).into_iter().flat_map(Node::members).filter_map(Node::typed);
     let reads = |wanted: Oid| capabilities().any(|(found, _)| found == wanted);
@@ -129,6 +155,43 @@ fn verify(info: Node<'_>, certificate: &Certificate, digests: &Digests, carried:
         uses_sha1: hash == Hash::Sha1 || scheme.hash == Hash::Sha1,
         time: attribute(oid::SIGNING_TIME).and_then(Node::time),
         reads: Capabilities { gcm: reads(oid::AES256_GCM), oaep: reads(oid::RSA_OAEP) },
+        has_preference: preference.is_some(),
         preferred: preference.and_then(|id| carried.iter().find(|found| identifies(id, found)).cloned()),
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::cms::sign::Signer;
+    use crate::{Input, KeySuite, NewUser, OpenOptions, Signature, Store};
+
+    #[test]
+    fn signed_attributes_do_not_pass_for_content() {
+        let (folder, address) = (tempfile::tempdir().unwrap(), "bob@example.org".parse().unwrap());
+        let store = Store::open_or_create(folder.path()).unwrap();
+        store.add_user(&address, &NewUser { suite: KeySuite::Ecc, ..NewUser::default() }).unwrap();
+        let credential = store.user(&address).unwrap().unwrap().credentials.remove(0);
+        let signer = Signer { credential, receiving: None, carried: Vec::new(), advertises_gcm: false };
+        let real = signer.sign(&[0; 32], None).unwrap();
+        let data = Node::parse(&real).unwrap().members().last().unwrap().first().unwrap();
+        let info: Vec<_> = data.members().last().unwrap().first().unwrap().members().collect();
+        let without_attributes = |content: &[u8], signature: &[u8]| {
+            let signed = asn1::sequence(&[
+                &asn1::small_number(1),
+                &asn1::value(SET, &[info[2].raw]),
+                &asn1::sequence(&[&asn1::oid(oid::DATA), &asn1::value(context(0), &[&asn1::octets(content)])]),
+                &asn1::value(SET, &[&asn1::sequence(&[info[0].raw, info[1].raw, info[2].raw, info[4].raw, signature])]),
+            ]);
+            let cms = asn1::sequence(&[&asn1::oid(oid::SIGNED_DATA), &asn1::value(context(0), &[&signed])]);
+            let mail = [b"From: bob@example.org\r\nContent-Type: application/pkcs7-mime\r\n\r\n", &cms[..]].concat();
+            crate::open(&store, &Input::from_bytes(&mail), &OpenOptions::default()).unwrap().report().signature
+        };
+        assert_eq!(without_attributes(&asn1::value(SET, &[info[3].content]), info[5].raw), Signature::Bad);
+        let text = b"1 000 thanks";
+        assert_eq!(
+            without_attributes(text, &asn1::octets(&signer.credential.key.sign(text).unwrap())),
+            Signature::Good
+        );
+    }
 }

@@ -4,7 +4,7 @@ use aws_lc_rs::signature::{ED25519, UnparsedPublicKey};
 
 use super::key::{Kind, public_bits};
 use super::{Hash, evp, rsa_parameters};
-use crate::asn1::Node;
+use crate::asn1::{BIT_STRING, Node, SEQUENCE, sequence};
 use crate::oid;
 
 #[derive(Clone, Copy)]
@@ -74,7 +74,12 @@ impl Scheme {
 /// Checks a certificate's or a revocation list's signature, and returns the digest that it used.
 pub(crate) fn verify_signed_object(der: &[u8], issuer_spki: &[u8]) -> Option<Hash> {
     let mut parts = Node::parse(der)?.members();
-    let (signed, algorithm, signature) = (parts.next()?, parts.next()?, parts.next()?);
+    let (signed, signature) = (parts.next()?, parts.nth(1).filter(|part| part.tag == BIT_STRING)?);
+    // No signature covers what surrounds the signed part, so it may have only one form (RFC 5280 section 4.1.1.2).
+    let algorithm = signed.members().find(|field| field.tag == SEQUENCE)?;
+    if der != sequence(&[signed.raw, algorithm.raw, signature.raw]) {
+        return None;
+    }
     let scheme = Scheme::parse(algorithm, None)?;
     scheme.verify(issuer_spki, signed.raw, signature.content.strip_prefix(&[0])?).then_some(scheme.hash)
 }

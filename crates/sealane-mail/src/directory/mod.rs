@@ -32,8 +32,8 @@ pub(crate) fn look_up(store: &Store, trust: &Trust, base: &Uri, address: &Addres
     {
         match trust.flaw(certificate, Purpose::Encrypt, &served)? {
             None => {
-                store
-                    .learn(address, Sighting::new(Standing::Chained, trust.now, vec![certificate.clone()], &served))?;
+                let sighting = Sighting::new(Standing::Chained, trust.now, vec![certificate.clone()], &served, trust)?;
+                store.learn(address, sighting)?;
                 return Ok(true);
             }
             Some(flaw) => {

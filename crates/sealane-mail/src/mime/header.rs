@@ -7,6 +7,9 @@ use crate::Address;
 use crate::address::parse_list;
 use crate::error::{Error, Result};
 
+/// A tiny field takes many times its size in memory, and each layer of a mail has a header.
+const MAX_FIELDS: usize = 10_000;
+
 /// One field, with its folded lines joined by LF and no line end after the last.
 #[derive(Clone)]
 pub(crate) struct Field(Vec<u8>);
@@ -74,6 +77,7 @@ pub(crate) enum HeaderEnd {
     /// The line with this number is no field. It is left for the body.
     OtherLine(usize),
     TooLong,
+    TooManyFields,
 }
 
 #[derive(Clone, Default)]
@@ -100,9 +104,11 @@ impl Header {
             let line = line.strip_suffix(b"\r").unwrap_or(line);
             // Some readers end a line at a bare CR, and would see a field that was not seen here.
             let cleaned = line.iter().map(|byte| if *byte == b'\r' { b' ' } else { *byte });
+            let is_full = header.fields.len() == MAX_FIELDS;
             match (line, header.fields.last_mut()) {
                 ([], _) => return Self { end: HeaderEnd::BlankLine, length: header.length + raw.len(), ..header },
                 ([b' ' | b'\t', ..], Some(field)) => field.0.extend([b'\n'].into_iter().chain(cleaned)),
+                _ if is_full => return Self { end: HeaderEnd::TooManyFields, ..header },
                 _ if Field::name_in(line).is_some() => header.fields.push(Field(cleaned.collect())),
                 _ => return Self { end: HeaderEnd::OtherLine(index + 1), ..header },
             }

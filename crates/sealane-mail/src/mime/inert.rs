@@ -3,15 +3,32 @@
 //! Whoever holds a CBC ciphertext can splice HTML around its plaintext, and a reader that shows the result sends that
 //! plaintext to their server (the Efail attack). They also choose the MIME structure, and could use any difference
 //! between this parser and the reader's. So this does not parse: each line that any reader could take for a
-//! `Content-Type` field must name a type that is known to be inert, or is rewritten to one.
+//! `Content-Type` field must name a type that is known to be inert, or is rewritten to one. Readers also go by an
+//! attachment's name, so the same holds for names, there and in `Content-Disposition`.
 
 use std::io::{self, Write};
 
-use super::ContentType;
+use super::{ContentType, inert_name};
 
-const NAME: &[u8] = b"content-type";
+const TYPE: &[u8] = b"content-type";
+const DISPOSITION: &[u8] = b"content-disposition";
 /// A longer field is rewritten unread.
 const MAX_FIELD: usize = 16 * 1024;
+
+const APPLICATIONS: [&str; 12] = [
+    "pdf",
+    "zip",
+    "gzip",
+    "pkcs7-signature",
+    "x-pkcs7-signature",
+    "pgp-signature",
+    "vnd.openxmlformats-officedocument.wordprocessingml.document",
+    "vnd.openxmlformats-officedocument.spreadsheetml.sheet",
+    "vnd.openxmlformats-officedocument.presentationml.presentation",
+    "vnd.oasis.opendocument.text",
+    "vnd.oasis.opendocument.spreadsheet",
+    "vnd.oasis.opendocument.presentation",
+];
 
 enum State {
     /// The start of a line is held, until it is known whether it starts the field.
@@ -48,10 +65,18 @@ impl<W: Write> Inert<W> {
 
     fn release_field(&mut self) {
         let value = self.held.splitn(2, |byte| *byte == b':').nth(1).unwrap_or_default();
-        match replacement(value).or_else(|| (self.held.len() >= MAX_FIELD).then(|| "text/plain".into())) {
+        let is_whole = self.held.len() < MAX_FIELD;
+        let value = if is_whole { value } else { &[] };
+        let inert = if self.held[..TYPE.len()].eq_ignore_ascii_case(TYPE) {
+            inert_type(value).map(|inert| format!("Content-Type: {inert}"))
+        } else {
+            let name = || inert_name::parameter(&ContentType::parse(value), "filename");
+            (!is_whole || !inert_name::may_stay(value)).then(|| format!("Content-Disposition: attachment{}", name()))
+        };
+        match inert {
             Some(inert) => {
                 let line_end = if self.held.ends_with(b"\n") && !self.held.ends_with(b"\r\n") { "\n" } else { "\r\n" };
-                self.ready.extend(format!("Content-Type: {inert}{line_end}").bytes());
+                self.ready.extend(format!("{inert}{line_end}").bytes());
                 self.changed = true;
                 self.held.clear();
             }
@@ -65,12 +90,15 @@ impl<W: Write> Inert<W> {
         match self.state {
             State::LineStart => {
                 let (byte, matched) = (bytes[0], self.held.len());
-                match NAME.get(matched) {
-                    Some(expected) if byte.eq_ignore_ascii_case(expected) => {}
-                    None if byte == b':' || matched >= MAX_FIELD => {
+                let agrees =
+                    |name: &&[u8]| name.iter().zip(&self.held).all(|(one, other)| one.eq_ignore_ascii_case(other));
+                let mut expected = [TYPE, DISPOSITION].into_iter().filter(agrees).map(|name| name.get(matched));
+                match expected.find(|next| next.is_none_or(|next| byte.eq_ignore_ascii_case(next))) {
+                    Some(Some(_)) => {}
+                    Some(None) if byte == b':' || matched >= MAX_FIELD => {
                         self.state = State::InField { at_line_start: false }
                     }
-                    None if matches!(byte, b' ' | b'\t') => {}
+                    Some(None) if matches!(byte, b' ' | b'\t') => {}
                     _ => {
                         self.ready.append(&mut self.held);
                         self.state = State::OtherLine;
@@ -123,22 +151,23 @@ impl<W: Write> Write for Inert<W> {
 }
 
 /// What a `Content-Type` value has to become, unless it may stay.
-fn replacement(value: &[u8]) -> Option<String> {
+fn inert_type(value: &[u8]) -> Option<String> {
     let parsed = ContentType::parse(value);
     let written = value.split(|byte| *byte == b';').next().unwrap_or_default().trim_ascii();
     let (family, subtype) = parsed.name.split_once('/').unwrap_or_default();
-    // Readers guess the type of an unknown attachment from its name.
-    let name = parsed.word("name");
-    let has_live_name = [".htm", ".html", ".xhtml", ".svg", ".mht", ".eml"].iter().any(|end| name.ends_with(end));
-    let is_markup = ["html", "xml", "pkcs7-mime"].iter().any(|live| subtype.ends_with(live));
     let is_inert = match family {
         "text" => matches!(subtype, "plain" | "csv" | "calendar" | "vcard"),
         // A digest's parts are messages without saying so.
         "multipart" => matches!(subtype, "mixed" | "alternative" | "related" | "signed" | "report"),
-        "application" | "image" | "audio" | "video" | "font" => !is_markup && !has_live_name,
+        "image" => matches!(subtype, "png" | "jpeg" | "gif" | "webp" | "tiff" | "bmp" | "heic"),
+        "audio" => matches!(subtype, "mpeg" | "mp4" | "ogg" | "wav"),
+        "video" => matches!(subtype, "mpeg" | "mp4" | "quicktime" | "webm"),
+        // Not `octet-stream`: readers guess the type of what they do not know.
+        "application" => APPLICATIONS.contains(&subtype),
         _ => false,
     };
-    if is_inert && written.eq_ignore_ascii_case(parsed.name.as_bytes()) {
+    let is_inert = is_inert && written.eq_ignore_ascii_case(parsed.name.as_bytes());
+    if is_inert && inert_name::may_stay(value) {
         return None;
     }
     let token = |name: &str| {
@@ -149,7 +178,10 @@ fn replacement(value: &[u8]) -> Option<String> {
     };
     Some(match token("boundary") {
         Some(boundary) if family == "multipart" && subtype != "digest" => format!("multipart/mixed{boundary}"),
-        _ => format!("text/plain{}{}", token("charset").unwrap_or_default(), token("name").unwrap_or_default()),
+        _ => {
+            let name = if is_inert && family != "multipart" { &parsed.name } else { "text/plain" };
+            format!("{name}{}{}", token("charset").unwrap_or_default(), inert_name::parameter(&parsed, "name"))
+        }
     })
 }
 
@@ -179,6 +211,8 @@ mod tests {
             "Content-Type: text/plain text/html",
             "Content-Type: image/svg+xml",
             "Content-Type: message/rfc822",
+            "Content-Type: application/octet-stream",
+            "Content-Type: application/x-unheard-of",
             "Content-Type: multipart/digest; boundary=b",
             &long,
         ] {
@@ -188,6 +222,34 @@ mod tests {
             inert("Content-Type: text/html; charset=utf-8\n\n"),
             "Content-Type: text/plain; charset=\"utf-8\"\n\n"
         );
+    }
+
+    #[test]
+    fn live_names_become_text_however_they_are_spelled() {
+        for (written, expected) in [
+            ("=\"a.html\"", "=\"a.html.txt\""),
+            (" =\r\n a.SHTML", "=\"a.SHTML.txt\""),
+            ("*=utf-8''a.%68tml", "=\"a.html.txt\""),
+            ("*0=a.h; NAME*1=tml", "=\"a.html.txt\""),
+            ("=\"=?utf-8?B?YS5odG1s?=\"", "=\"a.html.txt\""),
+            ("=\"=?utf-8?Q?=C3=9C.pdf?=\"", "*=utf-8''%C3%9C.pdf"),
+            ("=\"a.html\".pdf", "=\"a.html.pdf\""),
+            ("=a.pdf; NAME=a.html", "=\"a.pdf\""),
+            ("=a.pdf (; NAME=a.html)", "=\"a.pdf\""),
+        ] {
+            for (field, name) in [("Content-Type: image/png", "name"), ("Content-Disposition: attachment", "filename")]
+            {
+                let written = written.replace("NAME", name);
+                assert_eq!(
+                    inert(&format!("{field}; {name}{written}\r\n\r\n")),
+                    format!("{field}; {name}{expected}\r\n\r\n")
+                );
+            }
+        }
+        let long = format!("content-disposition : inline;{}filename=a.html\n", " ".repeat(40_000));
+        assert_eq!(inert(&long), "Content-Disposition: attachment\n");
+        let inert_name = "Content-Disposition: inline; filename=\"My name.PDF\"; size=3\n";
+        assert_eq!(inert(inert_name), inert_name);
     }
 
     #[test]

@@ -3,6 +3,7 @@
 mod content_type;
 mod header;
 pub(crate) mod inert;
+mod inert_name;
 mod quoted;
 mod scanner;
 mod seven_bit_header;

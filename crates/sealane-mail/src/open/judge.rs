@@ -92,6 +92,9 @@ fn sighting(
     let signing = &verified.certificate;
     let may_receive = |found: &&Certificate| found.addresses.contains(signer) && found.serves(Purpose::Encrypt);
     let mut candidates: Vec<_> = carried.iter().chain([signing]).filter(may_receive).collect();
+    // Whoever replays a mail can swap the certificate that its signature names for an older one.
+    candidates
+        .retain(|found| !verified.has_preference || Some(*found) == verified.preferred.as_ref() || *found == signing);
     candidates.sort_by_key(|found| {
         Reverse((Some(*found) == verified.preferred.as_ref(), *found == signing, found.not_before))
     });
@@ -106,5 +109,5 @@ fn sighting(
     crate::store::add_new(&mut certificates, [signing.clone()]);
     // A mail with no signing time may be of any age, and counts as old as its certificate.
     let time = verified.time.unwrap_or(certificates[0].not_before).min(trust.now);
-    Ok(Sighting { reads: verified.reads, ..Sighting::new(standing, time, certificates, carried) })
+    Ok(Sighting { reads: verified.reads, ..Sighting::new(standing, time, certificates, carried, trust)? })
 }

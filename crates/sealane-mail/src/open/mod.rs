@@ -56,10 +56,7 @@ pub fn open<'a>(store: &Store, input: &'a Input<'a>, options: &OpenOptions) -> R
 
 fn keys_of(store: &Store, recipient: Option<&Address>) -> Result<Vec<Credential>> {
     let users = match recipient {
-        Some(address) => {
-            let addresses = [Some(address.clone()), address.without_tag()].into_iter().flatten();
-            addresses.filter_map(|address| store.user(&address).transpose()).collect::<Result<_>>()?
-        }
+        Some(address) => store.users_at(address)?,
         None => store.users()?,
     };
     Ok(users.into_iter().flat_map(|user| user.credentials).collect())

@@ -252,9 +252,11 @@ impl Peeler<'_> {
             hashes = Hash::ALL.to_vec();
         }
         self.peeled.layers.push(Layer::Signed(Signatures::default()));
-        let mut hashed = Reader::new(Hashed { input, crlf, hashers: hashes.iter().map(|hash| hash.start()).collect() });
+        let hashers = hashes.iter().map(|hash| hash.start()).collect();
+        let mut hashed = Reader::new(Hashed { input, crlf, hashers, start: Vec::new() });
         self.content(&mut hashed, depth + 1)?;
-        Ok(hashes.into_iter().zip(hashed.source.hashers.into_iter().map(Hasher::finish)).collect())
+        let Hashed { hashers, start, .. } = hashed.source;
+        Ok(Digests { by_hash: hashes.into_iter().zip(hashers.into_iter().map(Hasher::finish)).collect(), start })
     }
 }
 
@@ -279,6 +281,7 @@ struct Hashed<'a> {
     input: &'a mut dyn BufRead,
     crlf: Option<Crlf>,
     hashers: Vec<Hasher>,
+    start: Vec<u8>,
 }
 
 impl Source for Hashed<'_> {
@@ -291,6 +294,7 @@ impl Source for Hashed<'_> {
         let count = bytes.len();
         self.input.consume(count);
         self.hashers.iter_mut().for_each(|hasher| hasher.update(piece));
+        self.start.extend(piece.iter().take(Digests::START - self.start.len()));
         Ok(count > 0)
     }
 }

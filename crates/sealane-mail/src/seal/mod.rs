@@ -65,6 +65,7 @@ impl<'a> Draft<'a> {
                 "line {number} of the message is no header field, and no blank line comes before it"
             ))),
             HeaderEnd::TooLong => Err(Error::invalid("the message's header is over 1 MiB")),
+            HeaderEnd::TooManyFields => Err(Error::invalid("the message's header has over 10,000 fields")),
             _ if start.header.fields.is_empty() => Err(Error::invalid("the message is empty")),
             _ => {
                 start.scanner.skip(start.header.length);

@@ -1,6 +1,6 @@
 //! Decides which copies of a message to make, and how each is protected.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use super::{Draft, SealOptions, Upgrade};
 use crate::cms::encrypt::Addressee;
@@ -8,7 +8,7 @@ use crate::cms::sign::Signer;
 use crate::error::{Error, Result, list};
 use crate::mime::Smime;
 use crate::store::peers::Recipient;
-use crate::x509::{Purpose, Trust};
+use crate::x509::{Certificate, Purpose, Trust};
 use crate::{Address, Policy, Store, clock, directory};
 
 /// What one copy of a message gets.
@@ -85,7 +85,28 @@ struct Target {
     is_hidden: bool,
 }
 
+/// An envelope names a key by its certificate's issuer and serial number, which a stranger can copy. A reader that
+/// finds its name twice may try the wrong one.
+fn clash(one: &Certificate, other: &Certificate) -> bool {
+    one.serial == other.serial && one.issuer == other.issuer && one.spki != other.spki
+}
+
+fn clash_error(one: &Address, other: &str) -> Error {
+    Error::invalid(format!(
+        "the certificates of {one} and {other} have the same issuer and serial number, so one is forged, and a mail \
+         cannot be encrypted to both; compare their fingerprints in `sealane mail list`"
+    ))
+}
+
 impl Target {
+    fn certificate(&self) -> Option<&Certificate> {
+        self.key.as_ref().map(|key| &key.certificate)
+    }
+
+    fn clashes_with(&self, other: Option<&Certificate>) -> bool {
+        self.certificate().zip(other).is_some_and(|(own, other)| clash(own, other))
+    }
+
     fn protection(&self) -> Protection {
         match (&self.key, self.policy) {
             (Some(_), _) => Protection::Encrypted,
@@ -130,6 +151,8 @@ impl Draft<'_> {
     pub(crate) fn plan_apart(&self, store: &Store, options: &SealOptions, recipients: &[Address]) -> Result<Plan> {
         let planner = Planner::new(self, store, options)?;
         let (mut groups, mut failed) = (Vec::<Vec<Target>>::new(), Vec::<(Address, Error)>::new());
+        // If there is no signer, the first copy that needs one says so.
+        let own = planner.signer().ok().flatten().and_then(|signer| signer.receiving);
         for address in distinct(recipients) {
             // A server that is down is waited for once, not once for each of its users.
             let down = failed
@@ -140,12 +163,16 @@ impl Draft<'_> {
                 None => planner.target(address),
             };
             match target {
+                Ok(target) if target.clashes_with(own.as_ref()) => {
+                    failed.push((address.clone(), clash_error(address, "the sender")))
+                }
                 Ok(target) => {
                     let is_alone = |target: &Target| target.is_hidden && target.key.is_some();
                     let fits = |first: &Target| {
                         first.protection() == target.protection() && !is_alone(first) && !is_alone(&target)
                     };
-                    match groups.iter_mut().find(|group| fits(&group[0])) {
+                    let clashes = |other: &Target| target.clashes_with(other.certificate());
+                    match groups.iter_mut().find(|group| fits(&group[0]) && !group.iter().any(clashes)) {
                         Some(group) => group.push(target),
                         None => groups.push(vec![target]),
                     }
@@ -172,6 +199,18 @@ impl Draft<'_> {
     }
 }
 
+fn refuse_clashes(group: &[Target], own: Option<&Certificate>) -> Result<()> {
+    let mut named: HashMap<_, _> = own.map(|own| (own.issuer_and_serial(), (own, "the sender"))).into_iter().collect();
+    for (target, certificate) in group.iter().filter_map(|target| Some((target, target.certificate()?))) {
+        let (first, owner) =
+            named.entry(certificate.issuer_and_serial()).or_insert((certificate, target.address.as_str()));
+        if clash(first, certificate) {
+            return Err(clash_error(&target.address, owner));
+        }
+    }
+    Ok(())
+}
+
 fn distinct(addresses: &[Address]) -> impl Iterator<Item = &Address> {
     let mut seen = HashSet::new();
     addresses.iter().filter(move |address| seen.insert(*address))
@@ -195,9 +234,9 @@ impl<'a> Planner<'a> {
             // Anyone can get a key pinned by writing first, so a domain's own server has the last word.
             if key.as_ref().is_none_or(|key| key.is_pinned)
                 && let Some(url) = self.options.domains.lookup(address.domain())
-                && directory::look_up(self.store, &self.trust, url, address)?
             {
-                key = self.store.recipient(address, &self.trust)?;
+                let is_found = directory::look_up(self.store, &self.trust, url, address)?;
+                key = if is_found { self.store.recipient(address, &self.trust)? } else { None };
             }
         }
         if key.is_none() && policy == Policy::EncryptOrRefuse {
@@ -225,7 +264,9 @@ impl<'a> Planner<'a> {
             sealing.protection = Protection::Encrypted;
             sealing.gcm = uses(self.options.gcm, keys.iter().all(|key| key.reads.gcm));
             let own = signer.as_ref().and_then(|signer| signer.receiving.clone());
+            refuse_clashes(group, own.as_ref())?;
             let own = own.map(|own| addressee(own, keys.iter().all(|key| key.reads.oaep)));
+            // One name now means one key. The same key under two names stays twice, since its owner may know only one.
             let mut seen = HashSet::new();
             let all = keys.iter().map(|key| addressee(key.certificate.clone(), key.reads.oaep)).chain(own);
             sealing.addressees = all.filter(|to| seen.insert(to.certificate.issuer_and_serial())).collect();

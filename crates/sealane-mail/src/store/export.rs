@@ -1,7 +1,6 @@
 use p12_keystore::{EncryptionAlgorithm, KeyStore, KeyStoreEntry, MacAlgorithm, PrivateKeyChain};
 use zeroize::Zeroizing;
 
-use super::peers::Standing;
 use super::{Store, add_new};
 use crate::crypto::Hash;
 use crate::error::{Error, Result};
@@ -28,7 +27,7 @@ impl Store {
         };
         if certificates.is_empty() {
             let sightings = self.peer(address)?.sightings.into_iter().rev();
-            let believed = sightings.filter(|sighting| sighting.standing != Standing::Offered);
+            let believed = sightings.filter(|sighting| sighting.standing.is_believed());
             add_new(
                 &mut certificates,
                 believed.flat_map(|sighting| [sighting.certificates, sighting.issuers].concat()),

@@ -44,6 +44,9 @@ impl Import {
             match Certificate::parse(&der) {
                 Some(certificate) => add_new(&mut self.certificates, [certificate]),
                 None if Crl::parse(&der).is_some() => self.lists.push(der),
+                None if der.len() > Certificate::MAX_SIZE => {
+                    return Err(Error::invalid("it has a certificate over 32 KiB, or a damaged revocation list"));
+                }
                 None => return Err(Error::invalid("it has a damaged certificate or revocation list")),
             }
         }
@@ -115,7 +118,9 @@ impl Store {
             } else if !is_personal && !certificate.is_ca && !certificate.is_self_issued() {
                 return Err(no_address(certificate));
             } else if !is_personal && !known.roots.contains(certificate) {
-                add_new(&mut imported.intermediates, [certificate.clone()]);
+                // An earlier copy may have had a damaged signature.
+                imported.intermediates.retain(|known| known != certificate);
+                imported.intermediates.push(certificate.clone());
                 done.push(match certificate.is_self_issued() {
                     true => format!("Kept the root {name:?} without trusting it; --trust would"),
                     false => format!("Kept the intermediate CA {name:?}"),
@@ -147,7 +152,7 @@ impl Store {
             done.extend(
                 certificates.iter().map(|theirs| format!("Imported the {} certificate of {address}", theirs.kind)),
             );
-            self.record(self.peer(address)?, Sighting::new(Standing::Imported, now, certificates, all))?;
+            self.record(self.peer(address)?, Sighting::new(Standing::Imported, now, certificates, all, &known)?)?;
         }
         Ok(done)
     }

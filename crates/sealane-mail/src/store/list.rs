@@ -1,7 +1,8 @@
-use super::Store;
-use super::peers::Standing;
+use super::peers::{Peer, Standing};
+use super::users::User;
+use super::{PEERS, Store, USERS};
 use crate::clock;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::x509::{Certificate, Flaw, Purpose, Trust};
 
 /// One certificate in a store, in words for people.
@@ -42,12 +43,14 @@ fn flaw(trust: &Trust, certificate: &Certificate, issuers: &[Certificate]) -> Re
 }
 
 impl Store {
-    /// Users' certificates, then correspondents', then the roots.
+    /// Users' certificates, then correspondents', then the roots; and why any of their files could not be read.
     #[doc(hidden)]
-    pub fn list(&self) -> Result<Vec<Listing>> {
+    pub fn list(&self) -> Result<(Vec<Listing>, Vec<Error>)> {
         let trust = self.trust(clock::now())?;
-        let mut listed = Vec::new();
-        for user in self.users()? {
+        let (mut listed, mut unread) = (Vec::new(), Vec::new());
+        let users: Vec<User> =
+            self.all(USERS)?.filter_map(|user| user.map_err(|error| unread.push(error)).ok()).collect();
+        for user in &users {
             let current = user.published(&trust)?;
             for certificate in user.credentials.iter().rev().map(|own| &own.certificate) {
                 let status = match flaw(&trust, certificate, &user.issuers)? {
@@ -63,29 +66,30 @@ impl Store {
                 listed.push(listing("user", user.address.as_str(), certificate, status));
             }
         }
-        for peer in self.peers()? {
-            let own = self.user(&peer.address)?.map(|user| user.credentials).unwrap_or_default();
-            let mut seen: Vec<_> = own.iter().map(|own| &own.certificate).collect();
+        for peer in self.all::<Peer>(PEERS)?.filter_map(|peer| peer.map_err(|error| unread.push(error)).ok()) {
+            let own = users.iter().filter(|user| user.address == peer.address).flat_map(|user| &user.credentials);
+            let mut seen: Vec<_> = own.map(|own| &own.certificate.der).collect();
             // An offer may repeat a certificate that is believed.
             let (offers, believed): (Vec<_>, Vec<_>) =
-                peer.sightings.iter().rev().partition(|found| found.standing == Standing::Offered);
+                peer.sightings.iter().rev().partition(|found| !found.standing.is_believed());
             for sighting in believed.into_iter().chain(offers) {
                 for certificate in &sighting.certificates {
                     let status = match (flaw(&trust, certificate, &sighting.issuers)?, sighting.standing) {
-                        _ if seen.contains(&certificate) => continue,
+                        (_, Standing::Repeated) => continue,
+                        _ if seen.contains(&&certificate.der) => continue,
                         (_, Standing::Offered) => "offered",
                         (None, _) => "trusted",
                         (Some(Flaw::UnknownIssuer), Standing::Imported) => "imported",
                         (Some(Flaw::UnknownIssuer), Standing::Pinned) => "pinned",
                         (Some(flaw), _) => flaw.as_str(),
                     };
-                    seen.push(certificate);
+                    seen.push(&certificate.der);
                     listed.push(listing("peer", peer.address.as_str(), certificate, status));
                 }
             }
         }
         let status = |root: &Certificate| if root.not_after < trust.now { "expired" } else { "trusted" };
         listed.extend(trust.roots.iter().map(|root| listing("root", &root.name, root, status(root))));
-        Ok(listed)
+        Ok((listed, unread))
     }
 }

@@ -93,9 +93,9 @@ impl Store {
         self.folder.join(shelf).join(name + ".json")
     }
 
-    fn all<T: DeserializeOwned>(&self, shelf: &str) -> Result<Vec<T>> {
+    fn all<T: DeserializeOwned>(&self, shelf: &str) -> Result<impl Iterator<Item = Result<T>>> {
         let paths = durable::files_in(&self.folder.join(shelf), "json")?;
-        paths.iter().filter_map(|path| read(path).transpose()).collect()
+        Ok(paths.into_iter().filter_map(|path| read(&path).transpose()))
     }
 
     fn authorities(&self) -> Result<Vec<Authority>> {

@@ -85,8 +85,14 @@ impl Store {
         read(&self.path_of(USERS, address))
     }
 
+    /// The users whose mail this is: the one of that address, then `ann@example.org` for `ann+lists@example.org`.
+    pub(crate) fn users_at(&self, address: &Address) -> Result<Vec<User>> {
+        let addresses = [Some(address.clone()), address.without_tag()].into_iter().flatten();
+        addresses.filter_map(|address| self.user(&address).transpose()).collect()
+    }
+
     pub(crate) fn users(&self) -> Result<Vec<User>> {
-        self.all(USERS)
+        self.all(USERS)?.collect()
     }
 
     /// Makes a user's two keys and certificates under the local CA, making that first if need be.

@@ -39,6 +39,8 @@ pub(super) struct Subtrees {
 /// What mail needs to know of a certificate. Nothing here has been verified.
 pub(crate) struct Facts {
     pub der: Vec<u8>,
+    /// The digest of the part that the issuer signed.
+    identity: Vec<u8>,
     /// Names and the serial number are whole DER values.
     pub subject: Vec<u8>,
     pub issuer: Vec<u8>,
@@ -76,9 +78,10 @@ impl Deref for Certificate {
     }
 }
 
+/// The signature is left out: anyone can turn an ECDSA one into another that is as valid.
 impl PartialEq for Certificate {
     fn eq(&self, other: &Self) -> bool {
-        self.der == other.der
+        self.identity == other.identity
     }
 }
 
@@ -101,7 +104,13 @@ fn subtrees(list: &Option<Vec<GeneralSubtree<'_>>>) -> Subtrees {
 }
 
 impl Certificate {
+    /// Strangers' certificates are stored, and read again for each mail.
+    pub const MAX_SIZE: usize = 32 * 1024;
+
     pub fn parse(der: &[u8]) -> Option<Self> {
+        if der.len() > Self::MAX_SIZE {
+            return None;
+        }
         let (_, parsed) = X509Certificate::from_der(der).ok()?;
         let subject = parsed.subject();
         let common_name = subject.iter_common_name().find_map(|name| name.as_str().ok());
@@ -109,6 +118,7 @@ impl Certificate {
         let is_shown = |c: &char| !c.is_control() && !matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
         let mut facts = Facts {
             der: der.to_vec(),
+            identity: Hash::Sha256.of(&[parsed.tbs_certificate.as_ref()]),
             subject: subject.as_raw().to_vec(),
             issuer: parsed.issuer().as_raw().to_vec(),
             serial: asn1::value(asn1::INTEGER, &[parsed.raw_serial()]),
@@ -230,7 +240,7 @@ impl Certificate {
         }
     }
 
-    /// The issuers above this one in `pool`, going by names alone: what is sent along with it.
+    /// The issuers above this one in `pool`, going by names alone. Only for a pool that the user gave.
     pub fn issuers_in<'a>(&'a self, pool: &'a [Self]) -> Vec<Self> {
         let above =
             |below: &&'a Self| pool.iter().find(|found| !below.is_self_issued() && below.names_as_issuer(found));
@@ -248,5 +258,33 @@ impl<'de> Deserialize<'de> for Certificate {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         Self::parse(&base64_field::deserialize(deserializer)?)
             .ok_or_else(|| serde::de::Error::custom("a damaged certificate"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::x509::authority::Authority;
+
+    #[test]
+    fn nobody_but_its_issuer_makes_another_valid_certificate() {
+        let Authority { root, intermediate } = Authority::generate(crate::clock::now()).unwrap();
+        let real = intermediate.certificate;
+        let [signed, algorithm, signature] = Node::parse(&real.der).unwrap().members().collect::<Vec<_>>()[..] else {
+            unreachable!()
+        };
+        let is_valid = |der: &[u8]| verify_signed_object(der, &root.certificate.spki).is_some();
+        assert!(is_valid(&real.der));
+        for variant in [
+            asn1::sequence(&[signed.raw, &asn1::sequence(&[algorithm.content, &asn1::small_number(1)]), signature.raw]),
+            asn1::sequence(&[signed.raw, algorithm.raw, signature.raw, asn1::NULL]),
+            asn1::sequence(&[signed.raw, algorithm.raw, &asn1::octets(signature.content)]),
+            [&real.der, asn1::NULL].concat(),
+        ] {
+            assert!(!is_valid(&variant));
+        }
+        let again = asn1::value(asn1::BIT_STRING, &[&[0], &root.key.sign(signed.raw).unwrap()]);
+        let twin = Certificate::parse(&asn1::sequence(&[signed.raw, algorithm.raw, &again])).unwrap();
+        assert!(is_valid(&twin.der) && twin.der != real.der && twin == real && twin != root.certificate);
     }
 }

@@ -53,6 +53,9 @@ pub(crate) struct Trust {
 /// A certificate, and the digest with which the next in its path signed it.
 type Link<'a> = (&'a Certificate, Option<Hash>);
 
+/// The issuers between a certificate and a trusted root, or why there is no such path.
+type Found = Result<Vec<Certificate>, Flaw>;
+
 impl Trust {
     /// `None` if the certificate may serve `purpose` under a trusted root. `carried` are issuers that came with it.
     pub fn flaw(
@@ -61,13 +64,30 @@ impl Trust {
         purpose: Purpose,
         carried: &[Certificate],
     ) -> io::Result<Option<Flaw>> {
+        Ok(self.path(certificate, purpose, carried)?.err())
+    }
+
+    fn path(&self, certificate: &Certificate, purpose: Purpose, carried: &[Certificate]) -> io::Result<Found> {
         if let Some(flaw) = self.own_flaw(certificate)? {
-            return Ok(Some(flaw));
+            return Ok(Err(flaw));
         }
         if !certificate.serves(purpose) {
-            return Ok(Some(Flaw::KeyUsage));
+            return Ok(Err(Flaw::KeyUsage));
         }
         self.search(&mut vec![(certificate, None)], carried, &mut { MAX_SIGNATURE_CHECKS })
+    }
+
+    /// The issuers to store with a certificate: its verified path, or without one, those of `carried` whose
+    /// signatures lead up from it. Names alone never do, since anyone can add certificates to a signed mail.
+    pub fn issuers_of(&self, certificate: &Certificate, carried: &[Certificate]) -> io::Result<Vec<Certificate>> {
+        let purpose = if certificate.serves(Purpose::Sign) { Purpose::Sign } else { Purpose::Encrypt };
+        Ok(self.path(certificate, purpose, carried)?.unwrap_or_else(|_| {
+            let above = |below: &Certificate| {
+                let named = carried.iter().filter(|found| !below.is_self_issued() && below.names_as_issuer(found));
+                named.take(MAX_SIGNATURE_CHECKS / MAX_LENGTH).find(|found| below.signed_by(found).is_some()).cloned()
+            };
+            std::iter::successors(above(certificate), above).take(MAX_LENGTH).collect()
+        }))
     }
 
     /// Whether it may serve `purpose` if the user vouches for it.
@@ -91,11 +111,12 @@ impl Trust {
         path: &mut Vec<Link<'a>>,
         carried: &'a [Certificate],
         budget: &mut usize,
-    ) -> io::Result<Option<Flaw>> {
+    ) -> io::Result<Found> {
         let (last, place) = (path[path.len() - 1].0, path.len() - 1);
         if self.roots.contains(last) {
             path[place].1 = None;
-            return self.path_flaw(path);
+            let between = path[..place].iter().skip(1).map(|(issuer, _)| (*issuer).clone());
+            return Ok(self.path_flaw(path)?.map_or_else(|| Ok(between.collect()), Err));
         }
         let mut flaw = Flaw::UnknownIssuer;
         for issuer in self.roots.iter().chain(&self.intermediates).chain(carried) {
@@ -110,12 +131,12 @@ impl Trust {
             let found = self.search(path, carried, budget)?;
             path.pop();
             match found {
-                None => return Ok(None),
-                Some(found) if flaw == Flaw::UnknownIssuer => flaw = found,
-                Some(_) => {}
+                Ok(issuers) => return Ok(Ok(issuers)),
+                Err(found) if flaw == Flaw::UnknownIssuer => flaw = found,
+                Err(_) => {}
             }
         }
-        Ok(Some(flaw))
+        Ok(Err(flaw))
     }
 
     fn path_flaw(&self, path: &[Link<'_>]) -> io::Result<Option<Flaw>> {

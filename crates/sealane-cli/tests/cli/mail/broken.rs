@@ -93,10 +93,25 @@ fn a_forged_result_header_never_gets_through() {
     sandbox.opens("bob", "head -2 forged.eml; openssl cms -encrypt -aes256 bob.pem < forged.eml");
     assert!(!sandbox.text("opened.eml").contains("ceo@") && !sandbox.text("opened.eml").contains("dmarc"));
     sandbox.fails(
-        "(yes X-Filler: x | head -100000; cat letter.eml) > big.eml; sealane mail seal --home ann < big.eml",
+        "(yes X-Filler: $(seq -s '' 100) | head -9000; cat letter.eml) > big.eml; sealane mail seal --home ann < big.eml",
         1,
         "over 1 MiB",
     );
+}
+
+#[test]
+fn a_header_has_at_most_10_000_fields() {
+    let sandbox = Sandbox::with_friends("ecc");
+    let seal = |count: usize| {
+        sandbox.write("many.eml", "a:\n".repeat(count - 3) + &sandbox.text("letter.eml"));
+        "sealane mail seal --home ann < many.eml"
+    };
+    sandbox.ok(seal(10_000));
+    sandbox.fails(seal(10_001), 1, "over 10,000 fields");
+    // Inside a layer, they are text.
+    sandbox.opens("bob", "openssl cms -encrypt -aes256 bob.pem < many.eml");
+    let opened = sandbox.text("opened.eml").replace('\r', "");
+    assert!(opened.ends_with(&format!("\n\n{}", sandbox.text("many.eml"))));
 }
 
 #[test]

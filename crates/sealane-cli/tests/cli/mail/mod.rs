@@ -3,6 +3,7 @@
 mod broken;
 mod exim;
 mod other_programs;
+mod peers;
 mod relay;
 mod samples;
 mod sealing;

@@ -95,10 +95,10 @@ impl Sandbox {
     }
 }
 
-struct Client(BufReader<TcpStream>);
+pub struct Client(BufReader<TcpStream>);
 
 impl Client {
-    fn new(relay: &Server, listener: &str) -> Self {
+    pub fn new(relay: &Server, listener: &str) -> Self {
         let address = relay.logged_value(&format!("listening for {listener}"), "address").unwrap();
         let mut client = Self(BufReader::new(TcpStream::connect(address).unwrap()));
         assert!(client.reply().starts_with("220 ") && client.say("EHLO test").starts_with("250 "));
@@ -125,7 +125,7 @@ impl Client {
     }
 
     #[track_caller]
-    fn queue(&mut self, sender: &str, recipients: &[&str], text: &str) {
+    pub fn queue(&mut self, sender: &str, recipients: &[&str], text: &str) {
         let reply = self.send(sender, recipients, text);
         assert!(reply.starts_with("250 2.0.0 Queued as "), "{reply}");
     }

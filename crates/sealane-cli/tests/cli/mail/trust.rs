@@ -30,7 +30,9 @@ fn first_contact_pins_a_key_and_a_change_is_reported() {
     assert_eq!(sandbox.opens("ann", reply), format!("encrypted=yes; {}", first_seen("bob@b.example")));
 
     sandbox.fails("sealane mail accept ann@a.example 0123456789abcdef --home bob", 1, "has offered no");
-    sandbox.ok("sealane mail accept ann@a.example $(sealane mail list --home bob | awk '/ encrypt .*offered/ { print $NF }') --home bob");
+    sandbox.ok(
+        "sealane mail accept ann@a.example $(sealane mail list --home bob | awk '/offered/ { print $NF }') --home bob",
+    );
     assert!(sandbox.opens("other", reply).starts_with("encrypted=yes; signature=first-seen"));
     assert_eq!(sandbox.opens("bob", "cat first.eml"), changed);
 }
