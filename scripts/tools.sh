@@ -29,6 +29,14 @@ install_needed() {
     ((${#missing[@]} == 0)) || exit 1
 }
 
+# node_modules FOLDER: installs the packages that its lock file names, unless they are there.
+node_modules() {
+    if ! cmp -s "$1/package-lock.json" "$1/node_modules/.installed"; then
+        npm ci --prefix "$1" --ignore-scripts --no-audit --no-fund --loglevel error >&2
+        cp "$1/package-lock.json" "$1/node_modules/.installed"
+    fi
+}
+
 # python_env NAME REQUIREMENTS_FILE: prints the path of a virtual environment that has those packages.
 python_env() {
     local env="$PWD/target/python/$1"

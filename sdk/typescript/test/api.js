@@ -1,0 +1,93 @@
+// An API that knows nothing of Sealane. Tests call it both plainly and through a gateway.
+
+import { createHash } from "node:crypto";
+import { once } from "node:events";
+import { createServer } from "node:http";
+import zlib from "node:zlib";
+
+const TEXT = "squeezed ".repeat(30000);
+const CODED = {
+  gzip: ["gzip", zlib.gzipSync(TEXT)],
+  deflate: ["deflate", zlib.deflateSync(TEXT)],
+  raw: ["deflate", zlib.deflateRawSync(TEXT)],
+  br: ["br", zlib.brotliCompressSync(TEXT)],
+  twice: ["deflate, gzip", zlib.gzipSync(zlib.deflateSync(TEXT))],
+  empty: ["gzip", Buffer.alloc(0)],
+  broken: ["gzip", Buffer.from("this is not gzip")],
+  unknown: ["compress", Buffer.from("as it is")],
+};
+
+export async function startApi(files = {}) {
+  const calls = [];
+  const gates = new Map();
+  const gate = (name) => {
+    if (!gates.has(name)) {
+      let open;
+      gates.set(name, { opened: new Promise((resolve) => (open = resolve)), open: () => open() });
+    }
+    return gates.get(name);
+  };
+
+  async function answer(request, response) {
+    const { pathname, searchParams: query } = new URL(request.url, "http://api");
+    const pieces = [];
+    for await (const piece of request) {
+      pieces.push(piece);
+      if (query.has("started")) gate(query.get("started")).open();
+    }
+    const body = Buffer.concat(pieces);
+    calls.push(`${request.method} ${request.url}`);
+    if (query.has("closed")) response.on("close", gate(query.get("closed")).open);
+
+    if (pathname in files) return response.setHeader("content-type", files[pathname][0]).end(files[pathname][1]);
+    switch (pathname) {
+      case "/open":
+        gate(query.get("gate")).open();
+        return response.end();
+      case "/wait":
+        if (query.has("arrived")) gate(query.get("arrived")).open();
+        await gate(query.get("gate")).opened;
+        return response.end("opened");
+      case "/events": {
+        const coding = query.has("gzip") ? { "content-encoding": "gzip" } : {};
+        response.writeHead(200, { "content-type": "text/event-stream", ...coding }).flushHeaders();
+        const sink = query.has("gzip") ? zlib.createGzip({ flush: zlib.constants.Z_SYNC_FLUSH }) : response;
+        if (sink !== response) sink.pipe(response);
+        for (const number of [0, 1, 2]) {
+          await gate(`${query.get("gate")}${number}`).opened;
+          sink.write(`data: ${number}\n\n`);
+        }
+        return sink.end();
+      }
+      case "/cut":
+        response.write("half");
+        await gate(query.get("gate")).opened;
+        return response.destroy();
+      case "/coded": {
+        const [coding, bytes] = CODED[query.get("as")];
+        return response.setHeader("content-encoding", coding).end(bytes);
+      }
+      case "/redirect":
+        return response
+          .writeHead(Number(query.get("status")), query.has("to") ? { location: query.get("to") } : {})
+          .end();
+      case "/loop":
+        return response.writeHead(302, { location: `http://${request.headers.host}/loop` }).end();
+      case "/mirror":
+        return response.setHeader("content-type", request.headers["content-type"] ?? "text/plain").end(body);
+      default: {
+        const { method, url, headers } = request;
+        const seen = { method, url, headers, length: body.length };
+        const digest = createHash("sha256").update(body).digest("hex");
+        response.statusCode = Number(query.get("status") ?? 200);
+        response.setHeader("set-cookie", ["a=1", "b=2"]).setHeader("x-latin", "caf\xe9");
+        return response.end(Buffer.from(JSON.stringify({ ...seen, digest })));
+      }
+    }
+  }
+
+  const server = createServer((request, response) => answer(request, response).catch(() => response.destroy()));
+  await once(server.listen(0, "127.0.0.1"), "listening");
+  const stop = () => server.close().closeAllConnections();
+  return { url: `http://127.0.0.1:${server.address().port}`, calls, stop };
+}

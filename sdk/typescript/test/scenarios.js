@@ -1,0 +1,220 @@
+// Each scenario runs with the runtime's own fetch and with the sealed one. Both must give `expected`.
+
+const unique = () => crypto.randomUUID();
+const failure = (promise) =>
+  promise.then(
+    () => "no error",
+    (error) => (error instanceof TypeError ? "TypeError" : error.name),
+  );
+const pattern = (length) => Uint8Array.from({ length }, (_, at) => at % 251);
+const isSame = (a, b) => a.length === b.length && a.every((byte, at) => byte === b[at]);
+
+async function seen(pending) {
+  const { method, url, headers, length } = await (await pending).json();
+  return [method, url, headers["content-type"] ?? null, headers["content-length"] ?? null, length];
+}
+
+async function readEvents(fetch, base, options) {
+  const gate = unique();
+  const toReader = (response) => response.body.pipeThrough(new TextDecoderStream()).getReader();
+  const reader = await fetch(`${base}/events?gate=${gate}${options}`).then(toReader);
+  const events = [];
+  for (const number of [0, 1, 2]) {
+    // A stream that only a pipe refers to must not count as abandoned.
+    await globalThis.gc?.({ type: "major", execution: "async" });
+    await fetch(`${base}/open?gate=${gate}${number}`);
+    events.push((await reader.read()).value);
+  }
+  return [...events, (await reader.read()).done];
+}
+const EVENTS = ["data: 0\n\n", "data: 1\n\n", "data: 2\n\n", true];
+
+export const scenarios = {
+  "a GET keeps its target, and its Response says where it is from": {
+    expected: [201, true, "/a%20b/%C3%A9?status=201&q=%22", true, false, true, "caf\xe9", "*/*", "Bearer mine"],
+    async run(fetch, base) {
+      const response = await fetch(new URL(`${base}/a b/é?status=201&q="#part`), {
+        headers: { authorization: "Bearer mine" },
+      });
+      const copy = response.clone();
+      const { url, headers } = await response.json();
+      const { status, ok, redirected } = copy;
+      const facts = [copy.url === base + url, redirected, copy instanceof Response, copy.headers.get("x-latin")];
+      return [status, ok, url, ...facts, headers.accept, headers.authorization];
+    },
+  },
+  "each kind of body has its type and a declared length": {
+    expected: [
+      ["POST", "/", "text/plain;charset=UTF-8", "3", 3],
+      ["PUT", "/", "application/x-www-form-urlencoded;charset=UTF-8", "5", 5],
+      ["PATCH", "/", "image/png", "4", 4],
+      ["DELETE", "/", null, "2", 2],
+      ["POST", "/", null, "0", 0],
+      ["GET", "/", null, null, 0],
+      ["PUT", "/", "text/plain;charset=UTF-8", "6", 6],
+    ],
+    run: async (fetch, base) => [
+      await seen(fetch(base, { method: "post", body: "aé" })),
+      await seen(fetch(base, { method: "PUT", body: new URLSearchParams({ a: "b c" }) })),
+      await seen(fetch(base, { method: "PATCH", body: new Blob(["blob"], { type: "image/png" }) })),
+      await seen(fetch(base, { method: "DELETE", body: new DataView(new ArrayBuffer(8), 2, 2) })),
+      await seen(fetch(base, { method: "POST" })),
+      await seen(fetch(base)),
+      await seen(fetch(new Request(base, { method: "PUT", body: "inside" }))),
+    ],
+  },
+  "bodies around a chunk's edge come back whole": {
+    expected: [],
+    async run(fetch, base) {
+      const wrong = [];
+      for (const length of [1, 63, 64, 16383, 16384, 65535, 65536, 65537, 1 << 20, (3 << 20) + 1]) {
+        for (const body of [pattern(length), new Blob([pattern(length)])]) {
+          const response = await fetch(`${base}/mirror`, { method: "POST", body });
+          if (!isSame(new Uint8Array(await response.arrayBuffer()), pattern(length))) wrong.push(length);
+        }
+      }
+      return wrong;
+    },
+  },
+  FormData: {
+    expected: ["välue", "a.bin", true],
+    async run(fetch, base) {
+      const body = new FormData();
+      body.set("field", "välue");
+      body.set("file", new Blob([pattern(200000)]), "a.bin");
+      const form = await (await fetch(`${base}/mirror`, { method: "POST", body })).formData();
+      const file = form.get("file");
+      return [form.get("field"), file.name, isSame(new Uint8Array(await file.arrayBuffer()), pattern(200000))];
+    },
+  },
+  "answers with no body": {
+    expected: [
+      [204, ""],
+      [205, ""],
+      [200, ""],
+      [500, "{"],
+    ],
+    async run(fetch, base) {
+      const calls = [["/?status=204"], ["/?status=205"], ["/", { method: "HEAD" }], ["/?status=500"]];
+      const responses = await Promise.all(calls.map(([path, init]) => fetch(base + path, init)));
+      return Promise.all(responses.map(async (response) => [response.status, (await response.text()).slice(0, 1)]));
+    },
+  },
+  "each event arrives before the next is sent": { expected: EVENTS, run: (fetch, base) => readEvents(fetch, base, "") },
+  "compressed events do too": { expected: EVENTS, run: (fetch, base) => readEvents(fetch, base, "&gzip") },
+  "a body can be read into one's own buffer": {
+    expected: ["abc", "de", true],
+    async run(fetch, base) {
+      const reader = (await fetch(`${base}/mirror`, { method: "POST", body: "abcde" })).body.getReader({
+        mode: "byob",
+      });
+      const text = async () => new TextDecoder().decode((await reader.read(new Uint8Array(3))).value);
+      return [await text(), await text(), (await reader.read(new Uint8Array(3))).done];
+    },
+  },
+  "compressed answers are decoded": {
+    expected: [270000, 270000, 270000, 270000, 0, 8, "TypeError"],
+    async run(fetch, base) {
+      const text = async (as) => (await fetch(`${base}/coded?as=${as}`)).text();
+      const lengths = ["gzip", "deflate", "raw", "twice", "empty", "unknown"].map(
+        async (as) => (await text(as)).length,
+      );
+      return Promise.all([...lengths, failure(text("broken"))]);
+    },
+  },
+  "a cut body is an error": {
+    expected: ["half", "TypeError"],
+    async run(fetch, base) {
+      const gate = unique();
+      const reader = (await fetch(`${base}/cut?gate=${gate}`)).body.getReader();
+      const first = new TextDecoder().decode((await reader.read()).value);
+      await fetch(`${base}/open?gate=${gate}`);
+      return [first, await failure(reader.read())];
+    },
+  },
+  "an abort ends the call at any point, and the API notices": {
+    expected: ["AbortError", "my reason", "AbortError", "AbortError", "TimeoutError"],
+    async run(fetch, base) {
+      const before = await failure(fetch(base, { signal: AbortSignal.abort() }));
+
+      const [waiting, arrived, closed] = [new AbortController(), unique(), unique()];
+      const url = `${base}/wait?gate=never&arrived=${arrived}&closed=${closed}`;
+      const pending = fetch(new Request(url, { signal: waiting.signal })).catch((reason) => reason);
+      await fetch(`${base}/wait?gate=${arrived}`);
+      waiting.abort("my reason");
+      await fetch(`${base}/wait?gate=${closed}`);
+
+      const during = [];
+      for (const options of ["", "&gzip"]) {
+        const [reading, gate] = [new AbortController(), unique()];
+        await fetch(`${base}/open?gate=${gate}0`);
+        const response = await fetch(`${base}/events?gate=${gate}${options}`, { signal: reading.signal });
+        const reader = response.body.getReader();
+        await reader.read();
+        const read = failure(reader.read());
+        reading.abort();
+        during.push(await read);
+      }
+      const late = await failure(fetch(`${base}/wait?gate=never`, { signal: AbortSignal.timeout(20) }));
+      return [before, await pending, ...during, late];
+    },
+  },
+  "cancelling a body hangs up": {
+    expected: "opened",
+    async run(fetch, base) {
+      const closed = unique();
+      await (await fetch(`${base}/events?gate=never&closed=${closed}`)).body.cancel();
+      return (await fetch(`${base}/wait?gate=${closed}`)).text();
+    },
+  },
+  "redirects keep or drop the method and the body": {
+    expected: [
+      [true, "GET", "/to", null, null, 0],
+      [true, "GET", "/to", null, null, 0],
+      [true, "PUT", "/to", "text/plain;charset=UTF-8", "4", 4],
+      [true, "GET", "/to", null, null, 0],
+      [true, "POST", "/to", "text/plain;charset=UTF-8", "4", 4],
+      [true, "POST", "/to", "text/plain;charset=UTF-8", "4", 4],
+    ],
+    run(fetch, base) {
+      const calls = [
+        [301, "POST"],
+        [302, "POST"],
+        [302, "PUT"],
+        [303, "PUT"],
+        [307, "POST"],
+        [308, "POST"],
+      ];
+      return Promise.all(
+        calls.map(async ([status, method]) => {
+          const response = await fetch(`${base}/redirect?status=${status}&to=to`, { method, body: "body" });
+          return [response.redirected && response.url === `${base}/to`, ...(await seen(response))];
+        }),
+      );
+    },
+  },
+  "redirects that lead nowhere": {
+    expected: ["TypeError", "TypeError", "TypeError", 302],
+    run: async (fetch, base) => [
+      await failure(fetch(`${base}/loop`)),
+      await failure(fetch(`${base}/redirect?status=302&to=/`, { redirect: "error" })),
+      await failure(fetch(`${base}/redirect?status=302&to=data:,x`)),
+      (await fetch(`${base}/redirect?status=302`)).status,
+    ],
+  },
+  integrity: {
+    expected: ["abc", "TypeError"],
+    async run(fetch, base) {
+      const integrity = "sha256-ungWv48Bz+pBQUDeXa4iI7ADYaOWF3qctBD/YfIAFa0=";
+      const call = (body) => fetch(`${base}/mirror`, { method: "POST", body, integrity });
+      return [await (await call("abc")).text(), await failure(call("abd"))];
+    },
+  },
+  "wrong arguments reject": {
+    expected: ["TypeError", "TypeError", "TypeError"],
+    run: (fetch, base) =>
+      Promise.all(
+        [{ body: "x" }, { method: "CONNECT" }, { headers: { a: "b\nc" } }].map((init) => failure(fetch(base, init))),
+      ),
+  },
+};

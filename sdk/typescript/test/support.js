@@ -1,0 +1,66 @@
+import { execFileSync, spawn } from "node:child_process";
+import { once } from "node:events";
+import { copyFileSync, mkdirSync, mkdtempSync, readFileSync, rmSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { fileURLToPath } from "node:url";
+
+import { createFetch } from "../dist/index.js";
+import { startApi } from "./api.js";
+
+const BINARY = fileURLToPath(new URL("../../../target/debug/sealane", import.meta.url));
+
+export function vectors(name) {
+  return JSON.parse(readFileSync(new URL(`../../../crates/sealane/vectors/${name}`, import.meta.url)));
+}
+
+/** A folder of keys, an API, and the real gateway between. */
+export class Rig {
+  folder = mkdtempSync(join(tmpdir(), "sealane-"));
+  #children = [];
+
+  static async start(files) {
+    const rig = new Rig();
+    mkdirSync(rig.path("peers"));
+    rig.run("keygen", "api");
+    rig.addPeer("shop");
+    rig.api = await startApi(files);
+    return rig;
+  }
+
+  path = (name) => join(this.folder, name);
+  read = (name) => readFileSync(this.path(name), "utf8");
+  run = (...args) => execFileSync(BINARY, args, { cwd: this.folder, encoding: "utf8", stdio: "pipe" });
+
+  addPeer(name, ...options) {
+    this.run("keygen", name, ...options);
+    copyFileSync(this.path(`${name}.pub`), this.path(`peers/${name}.pub`));
+  }
+
+  async gateway(key = "api.key", ...options) {
+    const store = `replay${this.#children.length}`;
+    const args = ["gateway", "--listen", "127.0.0.1:0", "--upstream", this.api.url, "--key", key, "--peers", "peers"];
+    // The gateway dies with this process, however that ends.
+    const command = ["--pdeathsig", "KILL", BINARY, ...args, "--replay-store", store, "--threads", "1", ...options];
+    const child = spawn("setpriv", command, { cwd: this.folder });
+    this.#children.push(child);
+    let log = "";
+    return new Promise((resolve, reject) => {
+      child.on("exit", () => reject(new Error(`the gateway stopped: ${log}`)));
+      child.stderr.on("data", (text) => {
+        const address = /listening.*?(127\.0\.0\.1:\d+)/.exec((log += text));
+        if (address) resolve(`http://${address[1]}`);
+      });
+    });
+  }
+
+  client(gateway, options) {
+    return createFetch({ gateway, key: this.read("shop.key"), to: this.read("api.pub"), ...options });
+  }
+
+  async stop() {
+    this.api.stop();
+    await Promise.all(this.#children.filter((child) => child.kill("SIGKILL")).map((child) => once(child, "exit")));
+    rmSync(this.folder, { recursive: true });
+  }
+}
