@@ -36,7 +36,7 @@ pub mod internal {
     pub use crate::key::{Bundle, ber_to_der};
     pub use crate::key::{append_pem, certificates, decode_text};
     pub use crate::lane::discovery::{KEYS_PATH, KeyDocument};
-    pub use crate::lane::kem_key;
+    pub use crate::lane::{kem_key, response_opener};
     pub use crate::peers::SharedSecret;
     pub use crate::policy::unix_ms;
 

@@ -109,7 +109,9 @@ export class Discovery {
     if (document.iat * 1000 > now + skewMs || document.exp * 1000 + skewMs < now) {
       throw new Error("the key document is not within its dates");
     }
-    if (document.iat < (this.#latest?.iat ?? 0)) throw new Error("the key document is older than the last");
+    // With no last one to compare, a recorded document could lead back to a key older than the pinned one.
+    const earliest = this.#latest?.iat ? this.#latest.iat * 1000 : now - skewMs;
+    if (document.iat * 1000 < earliest) throw new Error("the key document is too old");
     this.#latest = document;
     await store?.set(this.#name, text);
   }

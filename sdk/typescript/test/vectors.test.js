@@ -98,7 +98,7 @@ test("no cut, change or addition lets a declared length through whole", async ()
   }
 });
 
-for (const example of cases(vectors("lane-key-documents.json"), 14)) {
+for (const example of cases(vectors("lane-key-documents.json"), 15)) {
   test(`key document: ${example.name}`, async () => {
     const discovery = await Discovery.start({
       pinned: await readPublicKeys({ keys: example.pinned }, "to"),

@@ -40,6 +40,8 @@ mod sender;
 mod tests;
 mod token;
 
+#[doc(hidden)]
+pub use opener::response_opener;
 pub use opener::{Opener, Piece};
 pub use receiver::{AcceptedLane, Arrival, Authenticated, Responder};
 pub use sealer::Sealer;

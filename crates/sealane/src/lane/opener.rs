@@ -190,3 +190,8 @@ impl Opener<response::Parts> {
         Ok(Some(head))
     }
 }
+
+/// An opener for a response on a lane whose secret is given, as in the test vectors.
+pub fn response_opener(secret: &[u8; 32], head: [u8; 40], answers_head_request: bool) -> Opener<response::Parts> {
+    Opener::for_response(LaneSecret::new(secret).into(), head, answers_head_request)
+}

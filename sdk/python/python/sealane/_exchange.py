@@ -1,0 +1,178 @@
+"""One request through the ASGI middleware: the server's side, the gateway, and the application's side."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Awaitable, Callable, MutableMapping
+from typing import Any, TypeAlias
+from urllib.parse import quote, unquote
+
+import anyio
+import anyio.lowlevel
+
+from . import _native
+from ._errors import Refusal
+from ._waiting import wait_async
+
+Scope: TypeAlias = MutableMapping[str, Any]
+Message: TypeAlias = MutableMapping[str, Any]
+Receive: TypeAlias = Callable[[], Awaitable[Message]]
+Send: TypeAlias = Callable[[Message], Awaitable[None]]
+App: TypeAlias = Callable[[Scope, Receive, Send], Awaitable[None]]
+_Fields: TypeAlias = list[tuple[bytes, bytes]]
+
+_LOG = logging.getLogger("sealane")
+_PIECE = 256 * 1024
+
+
+def forward_log() -> None:
+    for is_error, text in _native.take_log():
+        _LOG.log(logging.ERROR if is_error else logging.WARNING, "%s", text)
+
+
+def _fields(message: Message) -> _Fields:
+    return [(name, value) for name, value in message.get("headers", ())]
+
+
+class _Application:
+    """The `receive` and `send` that the application gets."""
+
+    def __init__(self, body: _native.Body, reply: _native.Reply, is_over: anyio.Event) -> None:
+        self._body: _native.Body | None = body
+        self._reading = anyio.Lock(fast_acquire=True)
+        self._reply = reply
+        self._is_over = is_over
+        self._start: Message | None = None
+        self._pipe: _native.Pipe | None = None
+        self._has_replied = False
+        self._has_ended = False
+
+    async def receive(self) -> Message:
+        async with self._reading:
+            if self._body is not None:
+                try:
+                    piece, is_last = await wait_async(self._body.read())
+                except Refusal:
+                    # ASGI's only way to say that a body is not whole.
+                    return {"type": "http.disconnect"}
+                if is_last:
+                    self._body = None
+                return {"type": "http.request", "body": piece, "more_body": not is_last}
+        await self._is_over.wait()
+        return {"type": "http.disconnect"}
+
+    async def send(self, message: Message) -> None:
+        if message["type"] == "http.response.start" and self._start is None:
+            self._start = message
+            # With a declared length the body usually follows in one piece, and all can be sealed as one chunk.
+            if not any(name.lower() == b"content-length" for name, _ in _fields(message)):
+                self._open_pipe(message)
+        elif message["type"] == "http.response.body" and self._start is not None and not self._has_ended:
+            await self._write(self._start, bytes(message.get("body", b"")), not message.get("more_body", False))
+        else:
+            raise RuntimeError(f"unexpected ASGI message {message['type']!r}")
+
+    def _answer(self, start: Message, body: _native.Body) -> None:
+        self._reply.send(start["status"], _fields(start), body)
+        self._has_replied = True
+
+    def _open_pipe(self, start: Message) -> _native.Pipe:
+        self._pipe, body = _native.Pipe.open()
+        self._answer(start, body)
+        return self._pipe
+
+    async def _write(self, start: Message, data: bytes, is_last: bool) -> None:
+        self._has_ended = is_last
+        if not self._has_replied and is_last and len(data) <= _PIECE:
+            return self._answer(start, _native.whole_body(data))
+        pipe = self._pipe or self._open_pipe(start)
+        for at in range(0, len(data) or 1, _PIECE):
+            if not await wait_async(pipe.write(data[at : at + _PIECE], is_last and at + _PIECE >= len(data))):
+                # The caller has gone, which the application learns from `receive`.
+                return await anyio.lowlevel.checkpoint()
+
+    def finish(self) -> None:
+        """Left without an answer, an outer error handler would send its own, unsealed."""
+        if not self._has_replied:
+            start = {"status": 500, "headers": [(b"content-type", b"text/plain; charset=utf-8")]}
+            self._answer(start, _native.whole_body(b"Internal Server Error"))
+        if self._pipe is not None:
+            self._pipe.close()
+        if self._body is not None:
+            self._body.close()
+
+
+def _inner_scope(scope: Scope, method: str, target: bytes, fields: _Fields) -> Scope:
+    path, _, query = target.partition(b"?")
+    return {
+        **scope,
+        # Later versions promise that `send` raises once the caller has gone.
+        "asgi": {**scope.get("asgi", {}), "spec_version": "2.3"},
+        "method": method,
+        "path": unquote(path.decode("utf-8", "replace")),
+        "raw_path": path,
+        "query_string": query,
+        "headers": fields,
+        # Each of the server's extensions for sending would go around the seal.
+        "extensions": {name: value for name, value in (scope.get("extensions") or {}).items() if name == "tls"},
+    }
+
+
+async def _pass_request(receive: Receive, pipe: _native.Pipe, responding: anyio.CancelScope) -> None:
+    try:
+        while (message := await receive())["type"] == "http.request":
+            await wait_async(pipe.write(message.get("body", b""), not message.get("more_body", False)))
+            await anyio.lowlevel.checkpoint_if_cancelled()
+    finally:
+        pipe.close()
+        responding.cancel()
+
+
+async def _pass_response(
+    answer: _native.Task[tuple[int, _Fields, _native.Body]], send: Send, is_over: anyio.Event, scope: anyio.CancelScope
+) -> None:
+    body = None
+    try:
+        with scope:
+            status, fields, body = await wait_async(answer)
+            piece, is_last = await wait_async(body.read())
+            if is_last and status != 204:
+                fields.append((b"content-length", b"%d" % len(piece)))
+            await send({"type": "http.response.start", "status": status, "headers": fields})
+            while not is_last:
+                await send({"type": "http.response.body", "body": piece, "more_body": True})
+                await anyio.lowlevel.checkpoint_if_cancelled()
+                piece, is_last = await wait_async(body.read())
+            await send({"type": "http.response.body", "body": piece})
+    except (Refusal, OSError):
+        # The answer broke off or the caller has gone. The server closes a response that is left unfinished.
+        pass
+    finally:
+        if body is not None:
+            body.close()
+        is_over.set()
+
+
+async def serve(gateway: _native.Gateway, app: App, scope: Scope, receive: Receive, send: Send) -> None:
+    pipe, sealed = _native.Pipe.open()
+    answer, opening = gateway.answer(scope["method"], quote(scope["path"]).encode() or b"/", _fields(scope), sealed)
+    is_over, responding = anyio.Event(), anyio.CancelScope()
+    failure = None
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(_pass_request, receive, pipe, responding)
+        tasks.start_soon(_pass_response, answer, send, is_over, responding)
+        if opened := await wait_async(opening):
+            (method, target, fields, body), reply = opened
+            side = _Application(body, reply, is_over)
+            try:
+                await app(_inner_scope(scope, method, target, fields), side.receive, side.send)
+            except Exception as error:  # noqa: BLE001 (raised again below)
+                failure = error
+            finally:
+                side.finish()
+        await is_over.wait()
+        tasks.cancel_scope.cancel()
+    forward_log()
+    # Out here it reaches the server as itself, not in a group, and after the sealed 500.
+    if failure is not None:
+        raise failure

@@ -1,0 +1,115 @@
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from typing import Literal, TypeAlias, TypeVar
+
+from . import _native
+from ._errors import KeyFileError
+
+StrPath: TypeAlias = "str | os.PathLike[str]"
+_Keys = TypeVar("_Keys")
+_LONGEST_FILE = 1 << 20
+
+
+def _as_bytes(data: str | bytes) -> bytes:
+    return data.encode() if isinstance(data, str) else data
+
+
+def _load(path: StrPath, parse: Callable[[bytes], _Keys]) -> _Keys:
+    name = os.fspath(path)
+    # An error about a path repeats it, and this one would be a private key.
+    if not isinstance(name, str) or "\n" in name or "-----BEGIN" in name or '"kty"' in name:
+        raise KeyFileError("a path is expected; for a key file's contents, use Identity.parse or PublicIdentity.parse")
+    with open(name, "rb") as file:
+        data = file.read(_LONGEST_FILE + 1)
+    try:
+        return parse(data)
+    except KeyFileError as error:
+        raise KeyFileError(f"{name}: {error}") from None
+
+
+class PublicIdentity:
+    """Someone's public keys. Make one with `load` or `parse`."""
+
+    def __init__(self, _keys: _native.PublicIdentity) -> None:
+        self._keys = _keys
+
+    @classmethod
+    def load(cls, path: StrPath) -> PublicIdentity:
+        """Reads any key file that the `sealane` command reads."""
+        return _load(path, cls.parse)
+
+    @classmethod
+    def parse(cls, data: str | bytes) -> PublicIdentity:
+        """Reads a key file's contents."""
+        return cls(_native.PublicIdentity.parse(_as_bytes(data)))
+
+    @property
+    def key_ids(self) -> tuple[str, ...]:
+        """Each key's thumbprint, the preferred keys first."""
+        return tuple(self._keys.ids())
+
+    def to_jwks(self) -> str:
+        """The text of a `.pub` file."""
+        return self._keys.to_jwks()
+
+    def __repr__(self) -> str:
+        return f"<PublicIdentity {' '.join(self.key_ids)}>"
+
+
+class Identity:
+    """One's own private keys. Make one with `generate`, `load` or `parse`."""
+
+    def __init__(self, _keys: _native.Identity) -> None:
+        self._keys = _keys
+
+    @classmethod
+    def generate(
+        cls,
+        *,
+        kind: Literal["pq", "x25519", "p256", "rsa"] = "pq",
+        sign_with: Literal["ed25519", "p256", "rsa"] = "ed25519",
+    ) -> Identity:
+        """New keys, as `sealane keygen` makes them."""
+        return cls(_native.Identity.generate(kind, sign_with))
+
+    @classmethod
+    def load(cls, path: StrPath, *, passphrase: str | None = None) -> Identity:
+        """Reads any private key file that the `sealane` command reads."""
+        return _load(path, lambda data: cls.parse(data, passphrase=passphrase))
+
+    @classmethod
+    def parse(cls, data: str | bytes, *, passphrase: str | None = None) -> Identity:
+        """Reads a private key file's contents."""
+        return cls(_native.Identity.parse(_as_bytes(data), passphrase))
+
+    @property
+    def public(self) -> PublicIdentity:
+        """The halves to hand out."""
+        return PublicIdentity(self._keys.public())
+
+    def save(self, path: StrPath, *, passphrase: str | None = None) -> None:
+        """Writes a new `.key` file that only its owner can read. It never replaces a file."""
+        if passphrase == "":
+            raise ValueError("the passphrase is empty")
+        text = self._keys.to_jwks(passphrase)
+        with open(path, "x", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+            file.write(text)
+            file.flush()
+            os.fsync(file.fileno())
+
+    def __repr__(self) -> str:
+        return f"<Identity {' '.join(self.public.key_ids)}>"
+
+
+PrivateKeys: TypeAlias = "Identity | StrPath"
+PublicKeys: TypeAlias = "PublicIdentity | StrPath"
+
+
+def private_keys(keys: PrivateKeys) -> _native.Identity:
+    return (keys if isinstance(keys, Identity) else Identity.load(keys))._keys
+
+
+def public_keys(keys: PublicKeys) -> _native.PublicIdentity:
+    return (keys if isinstance(keys, PublicIdentity) else PublicIdentity.load(keys))._keys

@@ -1,0 +1,122 @@
+"""What the httpx transports and the requests adapter share."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeAlias
+from urllib.parse import urlsplit
+
+from . import _native
+from ._errors import Refusal
+from ._keys import PrivateKeys, PublicKeys, StrPath, private_keys, public_keys
+from ._waiting import wait, wait_async
+
+Fields: TypeAlias = list[tuple[bytes, bytes]]
+Answer: TypeAlias = tuple[int, Fields, _native.Body]
+_PIECE = 256 * 1024
+
+
+class UploadTimeout(TimeoutError):
+    pass
+
+
+@dataclass
+class Call:
+    method: str
+    url: str
+    target: bytes
+    fields: Fields
+    write_timeout: float | None
+    answer_timeout: float | None
+
+
+def _place(url: str) -> tuple[str | None, int | None]:
+    """The scheme is free: an API behind a TLS balancer often takes itself for http, and the seal is the same."""
+    parts = urlsplit(url)
+    return parts.hostname, None if parts.port == {"http": 80, "https": 443}.get(parts.scheme) else parts.port
+
+
+def _slices(piece: bytes) -> Iterator[bytes]:
+    return (bytes(piece[at : at + _PIECE]) for at in range(0, len(piece), _PIECE))
+
+
+class Sender:
+    def __init__(
+        self,
+        gateway: str,
+        *,
+        key: PrivateKeys,
+        to: PublicKeys,
+        service: str = "",
+        anonymous: bool = False,
+        lane_lifetime: float = 120,
+        ca: StrPath | None = None,
+        state_dir: StrPath | None = None,
+    ) -> None:
+        """Seals to the gateway at the base URL `gateway`, signing with `key`. `to` is the gateway's public key.
+
+        `ca` is a file with the only CAs to trust for https. `state_dir` is a folder in which the gateway's latest
+        key document outlives the process.
+        """
+        certificates = None if ca is None else Path(ca).read_bytes()
+        self._client = _native.Client(
+            gateway, private_keys(key), public_keys(to), service, anonymous, lane_lifetime, certificates, state_dir
+        )
+        self._place = ("localhost", None) if gateway.startswith("unix:") else _place(gateway)
+
+    def _start(self, call: Call, body: _native.Body) -> _native.Task[Answer]:
+        if (place := _place(call.url)) != self._place:
+            raise Refusal("no-route", f"{place[0]} at this port is not behind the gateway; nothing was sent")
+        return self._client.send(call.method, call.target, call.fields, body)
+
+    @contextmanager
+    def _upload(self, call: Call) -> Iterator[tuple[_native.Pipe, _native.Task[Answer]]]:
+        lengths = (int(value) for name, value in call.fields if name.lower() == b"content-length" and value.isdigit())
+        pipe, body = _native.Pipe.open(next(lengths, None))
+        answer = self._start(call, body)
+        try:
+            yield pipe, answer
+        except BaseException as error:
+            answer.cancel()
+            if type(error) is TimeoutError:
+                raise UploadTimeout from error
+            raise
+        finally:
+            pipe.close()
+
+    def _send(self, call: Call, content: bytes | Iterable[bytes]) -> Answer:
+        if isinstance(content, bytes) and len(content) <= _PIECE:
+            return wait(self._start(call, _native.whole_body(content)), call.answer_timeout)
+        with self._upload(call) as (pipe, answer):
+            pieces = (
+                part for piece in ([content] if isinstance(content, bytes) else content) for part in _slices(piece)
+            )
+            # A pipe that nobody reads any more means that the answer has come early.
+            if all(wait(pipe.write(piece, False), call.write_timeout) for piece in pieces):
+                wait(pipe.write(b"", True), call.write_timeout)
+        return wait(answer, call.answer_timeout)
+
+    async def _send_async(self, call: Call, content: bytes | AsyncIterable[bytes]) -> Answer:
+        if isinstance(content, bytes) and len(content) <= _PIECE:
+            return await wait_async(self._start(call, _native.whole_body(content)), call.answer_timeout)
+
+        async def write(piece: bytes) -> bool:
+            for part in _slices(piece):
+                if not await wait_async(pipe.write(part, False), call.write_timeout):
+                    return False
+            return True
+
+        with self._upload(call) as (pipe, answer):
+            if isinstance(content, bytes):
+                is_read = await write(content)
+            else:
+                is_read = True
+                async for piece in content:
+                    if not (is_read := await write(piece)):
+                        break
+            if is_read:
+                await wait_async(pipe.write(b"", True), call.write_timeout)
+        return await wait_async(answer, call.answer_timeout)

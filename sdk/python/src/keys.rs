@@ -1,0 +1,84 @@
+use pyo3::prelude::*;
+use pyo3::pybacked::PyBackedBytes;
+use pyo3::types::PyString;
+use sealane::{KeyError, KeyFile, KeyKind, KeyUse, SecretKey};
+
+use crate::exceptions::KeyFileError;
+use crate::invalid;
+
+pub fn key_error(error: impl ToString) -> PyErr {
+    KeyFileError::new_err(error.to_string())
+}
+
+fn ids(file: &KeyFile) -> Vec<String> {
+    file.entries().map(|entry| entry.public().id().to_string()).collect()
+}
+
+#[pyclass(frozen, module = "sealane._native")]
+pub struct Identity {
+    file: KeyFile,
+    pub identity: sealane::Identity,
+}
+
+impl Identity {
+    fn of(file: Result<KeyFile, KeyError>) -> PyResult<Self> {
+        file.and_then(|file| Ok(Self { identity: file.identity()?, file })).map_err(key_error)
+    }
+}
+
+#[pymethods]
+impl Identity {
+    #[staticmethod]
+    fn generate(py: Python<'_>, kind: &str, sign_with: &str) -> PyResult<Self> {
+        let signing = match sign_with {
+            "ed25519" => KeyKind::Ed25519,
+            "p256" => KeyKind::P256,
+            "rsa" => KeyKind::Rsa,
+            _ => return Err(invalid("sign_with must be ed25519, p256 or rsa")),
+        };
+        let encrypting = match kind {
+            "pq" => KeyKind::MlKem768X25519,
+            "x25519" => KeyKind::X25519,
+            "p256" => KeyKind::P256,
+            "rsa" => KeyKind::Rsa,
+            _ => return Err(invalid("kind must be pq, x25519, p256 or rsa")),
+        };
+        let jobs = [(signing, KeyUse::Sign), (encrypting, KeyUse::Encrypt)];
+        Self::of(py.detach(|| jobs.into_iter().map(|(kind, usage)| SecretKey::generate(kind, usage)).collect()))
+    }
+
+    #[staticmethod]
+    fn parse(py: Python<'_>, data: PyBackedBytes, passphrase: Option<&str>) -> PyResult<Self> {
+        Self::of(py.detach(|| match passphrase {
+            Some(passphrase) => KeyFile::parse_with_passphrase(&data, passphrase),
+            None => KeyFile::parse(&data),
+        }))
+    }
+
+    fn public(&self) -> PublicIdentity {
+        PublicIdentity(self.file.public().keys().cloned().collect())
+    }
+
+    fn to_jwks<'py>(&self, py: Python<'py>, passphrase: Option<&str>) -> Bound<'py, PyString> {
+        PyString::new(py, &py.detach(|| self.file.to_private_jwks(passphrase)))
+    }
+}
+
+#[pyclass(frozen, module = "sealane._native")]
+pub struct PublicIdentity(pub KeyFile);
+
+#[pymethods]
+impl PublicIdentity {
+    #[staticmethod]
+    fn parse(data: PyBackedBytes) -> PyResult<Self> {
+        Ok(Self(KeyFile::parse(&data).map_err(key_error)?.public().keys().cloned().collect()))
+    }
+
+    fn ids(&self) -> Vec<String> {
+        ids(&self.0)
+    }
+
+    fn to_jwks(&self) -> String {
+        self.0.to_public_jwks()
+    }
+}

@@ -1,0 +1,48 @@
+//! `sealane._native`: the Rust crates, for the Python package around it. Nothing here is public to Python's users.
+
+mod client;
+mod files;
+mod gateway;
+mod keys;
+mod log;
+mod message;
+mod offline;
+mod process;
+mod task;
+
+use pyo3::prelude::*;
+use sealane::Refusal;
+
+mod exceptions {
+    pyo3::import_exception!(sealane._errors, KeyFileError);
+    pyo3::import_exception!(sealane._errors, Refusal);
+    pyo3::import_exception!(sealane._errors, SealedFileError);
+}
+
+fn refused(refusal: Refusal) -> PyErr {
+    let detail = match refusal.cause() {
+        cause if cause == refusal.detail() => cause.to_owned(),
+        cause => format!("{} ({cause})", refusal.detail()),
+    };
+    let status = refusal.outer_status().map(|status| status.as_u16());
+    exceptions::Refusal::new_err((refusal.code().as_str(), detail, status))
+}
+
+fn invalid(error: impl ToString) -> PyErr {
+    pyo3::exceptions::PyValueError::new_err(error.to_string())
+}
+
+#[pymodule]
+mod _native {
+    #[pymodule_export]
+    use crate::{
+        client::Client,
+        files::{Opener, Sealer},
+        gateway::Gateway,
+        keys::{Identity, PublicIdentity},
+        log::take_log,
+        message::{Body, Pipe, whole_body},
+        offline::{AcceptedLane, Lane, key_document_choice, open_response},
+        task::Task,
+    };
+}

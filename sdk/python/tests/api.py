@@ -1,0 +1,109 @@
+"""The API of the tests. `plain` knows nothing of Sealane; `sealed()` is the same inside the middleware."""
+
+import asyncio
+import collections
+import hashlib
+import json
+import os
+from contextlib import asynccontextmanager
+
+from fastapi import FastAPI, Request, WebSocket
+from fastapi.middleware.gzip import GZipMiddleware
+from fastapi.responses import JSONResponse, PlainTextResponse, RedirectResponse, Response, StreamingResponse
+from sealane.asgi import GatewayMiddleware
+
+gates = collections.defaultdict(asyncio.Event)
+runs = collections.Counter()
+
+
+@asynccontextmanager
+async def lifespan(_):
+    yield {"started": True}
+
+
+plain = FastAPI(lifespan=lifespan, debug=True)
+plain.add_middleware(GZipMiddleware)
+
+
+@plain.get("/hello", response_class=PlainTextResponse)
+async def hello(request: Request):
+    return f"hello, {request.headers.get('sealane-sender', 'stranger')}"
+
+
+@plain.post("/echo")
+async def echo(request: Request):
+    return Response(await request.body())
+
+
+@plain.get("/open/{gate}")
+async def open_gate(gate: str):
+    gates[gate].set()
+
+
+@plain.get("/wait/{gate}")
+async def wait_for_gate(gate: str):
+    await gates[gate].wait()
+
+
+@plain.get("/events/{gate}")
+async def events(gate: str, fail: bool = False):
+    async def stream():
+        try:
+            for number in range(3):
+                await gates[f"{gate}{number}"].wait()
+                yield f"data: {number}\n\n"
+                if fail:
+                    raise RuntimeError("the stream broke")
+        finally:
+            gates[f"{gate}-closed"].set()
+
+    return StreamingResponse(stream(), media_type="text/event-stream")
+
+
+@plain.get("/redirect")
+async def redirect(to: str):
+    return RedirectResponse(to)
+
+
+@plain.get("/fail")
+async def fail():
+    raise RuntimeError("a secret in a traceback")
+
+
+@plain.get("/runs/{name}")
+async def count_runs(name: str):
+    return runs[name]
+
+
+@plain.websocket("/socket")
+async def socket(websocket: WebSocket):
+    await websocket.accept()
+
+
+@plain.api_route("/seen/{name:path}", methods=["GET", "HEAD", "POST", "PUT"])
+async def seen(name: str, request: Request, status: int = 200):
+    digest = hashlib.sha256()
+    try:
+        async for piece in request.stream():
+            digest.update(piece)
+            if piece:
+                gates[f"{name}-started"].set()
+        runs[name] += 1
+    finally:
+        gates[f"{name}-ended"].set()
+    facts = {"name": name, "query": request.url.query, "headers": dict(request.headers), "digest": digest.hexdigest()}
+    facts |= {"process": os.getpid(), "started": request.state.started}
+    response = Response(status_code=status) if status == 204 else JSONResponse(facts, status)
+    response.set_cookie("a", "1")
+    response.set_cookie("b", "2")
+    return response
+
+
+def sealed():
+    options = {"key": "api.key", "peers": "peers", **json.loads(os.environ["MIDDLEWARE"])}
+    return GatewayMiddleware(plain, **options)
+
+
+def added():
+    plain.add_middleware(GatewayMiddleware, key="api.key", peers="peers", **json.loads(os.environ["MIDDLEWARE"]))
+    return plain

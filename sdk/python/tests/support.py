@@ -1,0 +1,114 @@
+"""Real servers on loopback, and a relay with a test's hand on the wire."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+import threading
+import time
+import uuid
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import httpx
+
+TESTS = Path(__file__).resolve().parent
+ROOT = TESTS.parents[2]
+BUILT = ROOT / "target/debug"
+ENVIRONMENT = {**os.environ, "PYTHONPATH": os.pathsep.join([str(TESTS), str(TESTS.parent / "python")])}
+
+
+def unique():
+    return uuid.uuid4().hex
+
+
+class Rig:
+    def __init__(self, folder):
+        self.folder = folder
+        self.children = []
+        self.logs = {}
+        (folder / "peers").mkdir()
+        for name in ("api", "shop", "stranger"):
+            self.sealane("keygen", name)
+        (folder / "peers/shop.pub").write_bytes((folder / "shop.pub").read_bytes())
+        self.keys = {"key": folder / "shop.key", "to": folder / "api.pub"}
+
+    def run(self, *command, **options):
+        options = {"cwd": self.folder, "env": ENVIRONMENT, "stdout": subprocess.PIPE, "timeout": 120, **options}
+        return subprocess.run(command, check=True, **options).stdout
+
+    def sealane(self, *arguments, **options):
+        return self.run(BUILT / "sealane", *arguments, **options)
+
+    def start(self, *command, ready=r"(?:listening|running|Listening).*?(127\.0\.0\.1:\d+)", **environment):
+        """Gives what `ready` captures from the log, as a URL. The server ends with this process at the latest."""
+        log = self.folder / f"{unique()}.log"
+        with log.open("w") as file:
+            command = ["setpriv", "--pdeathsig", "TERM", *command]
+            child = subprocess.Popen(command, cwd=self.folder, env=ENVIRONMENT | environment, stdout=file, stderr=file)
+        self.children.append(child)
+        deadline = time.monotonic() + 120
+        while not (found := re.search(ready, log.read_text(), re.DOTALL)):
+            assert child.poll() is None and time.monotonic() < deadline, log.read_text()
+            time.sleep(0.02)
+        self.logs[f"http://{found[1]}"] = log
+        return f"http://{found[1]}"
+
+    def uvicorn(self, app, **options):
+        factory = [] if app == "plain" else ["--factory"]
+        command = [sys.executable, "-m", "uvicorn", f"api:{app}", *factory, "--port", "0", "--no-access-log"]
+        return self.start(*command, MIDDLEWARE=json.dumps({"replay_store": unique(), **options}))
+
+    def gateway(self, upstream, *options, store=None):
+        arguments = ["--upstream", upstream, "--key", "api.key", "--peers", "peers", *options]
+        arguments += ["--replay-store", store or unique()]
+        return self.start(BUILT / "sealane", "gateway", "--listen", "127.0.0.1:0", "--threads", "1", *arguments)
+
+    def stop(self):
+        for child in reversed(self.children):
+            child.terminate()
+        for child in self.children:
+            try:
+                child.wait(5)
+            except subprocess.TimeoutExpired:
+                child.kill()
+
+
+@contextmanager
+def relay(url, meddle=lambda number, deliver, body: deliver(body)):
+    """Yields its URL and the sealed requests so far. `meddle` gives each one's answer, or None to hang up."""
+    posts = []
+
+    class Handler(BaseHTTPRequestHandler):
+        def log_message(self, *_):
+            pass
+
+        def do_GET(self):
+            self.answer(onward.get(url + self.path))
+
+        def do_POST(self):
+            body = self.rfile.read(int(self.headers["content-length"]))
+            headers = {name: self.headers[name] for name in ("authorization", "content-type")}
+            posts.append((headers, body))
+            self.answer(meddle(len(posts), lambda body: onward.post(url, headers=headers, content=body), body))
+
+        def answer(self, response):
+            if response is not None:
+                self.send_response(response.status_code)
+                for name in {"content-type", "sealane-error"} & set(response.headers):
+                    self.send_header(name, response.headers[name])
+                self.end_headers()
+                self.wfile.write(response.content)
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server, plain_client() as onward:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}", posts
+        finally:
+            server.shutdown()
+
+
+def plain_client():
+    return httpx.Client(trust_env=False, verify=False, timeout=60)

@@ -1,0 +1,83 @@
+import os
+import stat
+import threading
+
+import pytest
+import sealane
+from sealane import Identity, KeyFileError, PublicIdentity, SealedFileError
+
+ALICE, BOB, EVE = (Identity.generate() for _ in range(3))
+
+
+@pytest.mark.parametrize("cipher", ["gcm", "siv", "eax", "cbc", "des-aes"])
+def test_the_command_and_the_package_open_each_others_files(rig, cipher):
+    data, folder = os.urandom(70_000), rig.folder
+    sealed = sealane.seal(data, to=folder / "api.pub", sign=folder / "shop.key", cipher=cipher, armor=True)
+    assert sealed.isascii() and rig.sealane("open", "--key", "api.key", "--from", "shop.pub", input=sealed) == data
+    sealed = rig.sealane("seal", "--to", "api.pub", "--sign", "shop.key", "--cipher", cipher, input=data)
+    assert sealane.open(sealed, key=folder / "api.key", sender=[EVE.public, folder / "shop.pub"]) == data
+
+
+def test_each_failure_has_its_code():
+    signed = sealane.seal(b"figures", to=[BOB.public], sign=ALICE)
+    for sealed, options, code in [
+        (b"plain text", {}, "not-sealed"),
+        (signed[:100], {}, "truncated"),
+        (signed, {"key": EVE}, "not-a-recipient"),
+        (signed, {"sender": EVE.public}, "wrong-signer"),
+        (sealane.seal(b"", to=BOB.public), {"sender": ALICE.public}, "not-signed"),
+    ]:
+        with pytest.raises(SealedFileError) as caught:
+            sealane.open(sealed, **{"key": BOB} | options)
+        assert caught.value.code == code
+    with pytest.raises(ValueError, match="sender is empty"):
+        sealane.open(signed, key=BOB, sender=[])
+    mixed = [BOB.public, Identity.generate(kind="x25519").public]
+    with pytest.raises(KeyFileError, match="allow_mixed"):
+        sealane.seal(b"x", to=mixed)
+    assert sealane.open(sealane.seal(b"x", to=mixed, allow_mixed=True), key=BOB) == b"x"
+
+
+def test_a_file_appears_whole_or_not_at_all(tmp_path):
+    plain, sealed, opened = (tmp_path / name for name in ("plain", "sealed", "opened"))
+    plain.write_bytes(os.urandom(3_000_000))
+    sealane.seal_file(plain, sealed, to=BOB.public)
+    sealane.open_file(sealed, opened, key=BOB)
+    assert stat.S_IMODE(opened.stat().st_mode) == 0o600
+    with pytest.raises(FileExistsError):
+        sealane.open_file(sealed, opened, key=BOB)
+    os.truncate(sealed, 2_000_000)
+    with pytest.raises(SealedFileError):
+        sealane.open_file(sealed, opened, key=BOB, overwrite=True)
+    assert opened.read_bytes() == plain.read_bytes() and len(os.listdir(tmp_path)) == 3
+
+
+def test_other_threads_run_during_bulk_work(tmp_path):
+    """The source is a pipe that this thread fills: with the GIL held, neither side could go on."""
+    os.mkfifo(pipe := tmp_path / "pipe")
+    sealing = threading.Thread(target=sealane.seal_file, args=(pipe, tmp_path / "sealed"), kwargs={"to": BOB.public})
+    sealing.start()
+    pipe.write_bytes(bytes(1_000_000))
+    sealing.join()
+    assert sealane.open((tmp_path / "sealed").read_bytes(), key=BOB) == bytes(1_000_000)
+
+
+def test_keys_are_saved_locked_and_read_by_the_command(rig, tmp_path):
+    ALICE.save(path := tmp_path / "alice.key", passphrase="correct horse")
+    assert stat.S_IMODE(path.stat().st_mode) == 0o600
+    assert all(key_id in rig.sealane("key", "show", path, text=True) for key_id in ALICE.public.key_ids)
+    assert Identity.load(path, passphrase="correct horse").public.key_ids == ALICE.public.key_ids
+    with pytest.raises(KeyFileError, match="alice.key: it is locked"):
+        Identity.load(path)
+    with pytest.raises(FileExistsError):
+        BOB.save(path)
+
+
+def test_keys_as_people_save_and_pass_them(rig):
+    text = ALICE.public.to_jwks()
+    for encoding in ("utf-8-sig", "utf-16"):
+        assert PublicIdentity.parse(text.replace("\n", "\r\n").encode(encoding)).key_ids == ALICE.public.key_ids
+    with pytest.raises(KeyFileError):
+        Identity.parse(text)
+    with pytest.raises(KeyFileError, match="^a path is expected"):
+        sealane.open(b"", key=(rig.folder / "api.key").read_text())

@@ -1,0 +1,106 @@
+import json
+import socket
+import sys
+
+import api as application
+import pytest
+import sealane
+from sealane.asgi import GatewayMiddleware
+from starlette.testclient import TestClient
+from starlette.websockets import WebSocketDisconnect
+from support import plain_client, relay, unique
+
+
+@pytest.fixture
+def middleware(rig, tmp_path):
+    options = {"key": rig.folder / "api.key", "peers": rig.folder / "peers", "replay_store": tmp_path / "replay"}
+    return lambda **others: GatewayMiddleware(application.plain, **options | others)
+
+
+@pytest.fixture
+def record(httpx_client, asgi):
+    """Makes a sealed request that no server has seen."""
+
+    def make(path="/hello", **options):
+        with relay(asgi, lambda *_: None) as (url, posts), pytest.raises(sealane.Refusal):
+            httpx_client(url, **options).get(path)
+        return {"headers": posts[0][0], "content": posts[0][1]}
+
+    return make
+
+
+def code(response):
+    return response.headers.get("sealane-error", response.status_code)
+
+
+def test_plain_and_changed_requests_never_reach_the_application(rig, asgi, record, httpx_client):
+    name = unique()
+    request = record(f"/seen/{name}")
+    changed = request["content"][:-1] + bytes([request["content"][-1] ^ 1])
+    with plain_client() as client:
+        assert code(client.get(f"{asgi}/seen/{name}")) == "not-sealed"
+        assert code(client.post(asgi, **request | {"content": changed})) == "tampered"
+        assert code(client.post(asgi, **request | {"content": request["content"][:-1]})) == "malformed"
+        assert httpx_client(asgi).get(f"/runs/{name}").json() == 0
+        assert [code(client.post(asgi, **request)) for _ in range(2)] == [200, "replayed"]
+    assert 'code="tampered"' in rig.logs[asgi].read_text()
+
+
+def test_an_exception_gives_a_sealed_500_and_reaches_the_log(rig, asgi, httpx_client):
+    client = httpx_client(asgi)
+    response = client.get("/fail")
+    assert (response.status_code, response.text) == (500, "Internal Server Error")
+    assert client.get("/hello").is_success
+    assert "RuntimeError: a secret in a traceback" in rig.logs[asgi].read_text()
+
+
+def test_cors(asgi):
+    with plain_client() as client:
+        for origin, expected in [("http://page.test", (204, "http://page.test")), ("http://other.test", (415, None))]:
+            response = client.options(asgi, headers={"origin": origin, "access-control-request-method": "POST"})
+            assert (response.status_code, response.headers.get("access-control-allow-origin")) == expected
+
+
+def test_websockets_are_refused(middleware):
+    with pytest.raises(WebSocketDisconnect), TestClient(middleware()).websocket_connect("/socket"):
+        pass
+
+
+def test_the_store_outlives_a_restart_and_has_one_user(middleware, record):
+    with TestClient(middleware()) as first:
+        request = record()
+        assert code(first.post("/", **request)) == 200
+        with pytest.raises(OSError, match="share a redis:// store"), TestClient(middleware()):
+            pass
+    with TestClient(middleware()) as second:
+        assert code(second.post("/", **request)) == "replayed"
+
+
+def test_options_and_updates(rig, middleware, record):
+    stranger = {"key": rig.folder / "stranger.key", "anonymous": True}
+    with TestClient(app := middleware(service="pay", allow_anonymous=True)) as client:
+        assert code(client.post("/", **record(service="pay", **stranger))) == 200
+        assert code(client.post("/", **record())) == "tampered"
+        assert code(client.post("/", **record(service="pay"))) == 200
+        app.update(key=rig.folder / "api.key", peers={})
+        assert code(client.post("/", **record(service="pay"))) == "token-invalid"
+
+
+def test_preforked_workers_and_a_gateway_share_redis(rig, api, record):
+    with socket.create_server(("127.0.0.1", 0)) as spare:
+        port = str(spare.getsockname()[1])
+    redis = ["redis-server", "--bind", "127.0.0.1", "--port", port, "--save", "", "--requirepass", "for-tests"]
+    rig.start(*redis, ready="(Ready) to accept")
+    store = f"redis://127.0.0.1:{port}"
+    workers = ["--preload", "--workers", "2", "--worker-class", "uvicorn.workers.UvicornWorker"]
+    url = rig.start(
+        *[sys.executable, "-m", "gunicorn", "api:sealed()", "--bind", "127.0.0.1:0", *workers],
+        ready=r"Listening at: http://(\S+)(?:.*startup complete){2}",
+        MIDDLEWARE=json.dumps({"replay_store": store, "redis_password": "for-tests"}),
+    )
+    gateway = rig.gateway(api, store=store.replace("//", "//:for-tests@"))
+    request = record()
+    with plain_client() as client:
+        request["headers"]["connection"] = "close"
+        codes = [code(client.post(target, **request)) for target in [url] * 20 + [gateway]]
+    assert codes == [200] + ["replayed"] * 20

@@ -1,0 +1,72 @@
+// Run by benches/sdk/run. Seals a request of 1 KiB and opens an answer of 1 KiB on a warm lane; jose does the same.
+
+import assert from "node:assert/strict";
+
+import { CompactEncrypt, compactDecrypt, generateKeyPair } from "jose";
+
+import { openResponse, requestHead } from "../dist/boundary.js";
+import { concat, random } from "../dist/bytes.js";
+import { ChunkSealer } from "../dist/chunks.js";
+import { Lane, newHead, newStamp } from "../dist/lane.js";
+import { sealRequest } from "../dist/upload.js";
+
+const BODY = random(1024);
+const ROUNDS = 15;
+const ROUND_MS = 100;
+
+/** The answer is sealed once beforehand, as that is the gateway's work; its key is derived anew each time. */
+async function withSealane() {
+  const [url, headers] = [
+    new URL("https://api.example/transfers"),
+    new Headers({ "content-type": "application/json" }),
+  ];
+  const [answered, salt] = [newHead(newStamp(Date.now())), random(16)];
+  const secret = random(32);
+  const hmac = await crypto.subtle.importKey("raw", secret, { name: "HMAC", hash: "SHA-256" }, false, ["sign"]);
+  const info = concat([Buffer.from("sealane/1 response"), answered, salt, [1]]);
+  const key = await crypto.subtle.importKey("raw", await crypto.subtle.sign("HMAC", hmac, info), "AES-GCM", false, [
+    "encrypt",
+  ]);
+  const fields = Buffer.from("\x0ccontent-type\x10application/json\x0econtent-length\x041024\0");
+  const inner = concat([[3, 0x40, 200], fields, [0x44, 0], BODY, [0, 0]]);
+  const answer = concat([salt, await new ChunkSealer(key).seal(inner, true)]);
+  const lane = await Lane.withSecret("", secret);
+
+  return async () => {
+    const head = newHead(newStamp(Date.now()));
+    await sealRequest(await lane.requestKey(head), head, requestHead("POST", url, headers), BODY);
+    const [wire, pieces] = [[answer], []];
+    for await (const piece of (await openResponse(lane, answered, "POST", async () => wire.pop())).body)
+      pieces.push(piece);
+    return pieces[0];
+  };
+}
+
+async function withJose() {
+  const { publicKey, privateKey } = await generateKeyPair("ECDH-ES", { crv: "P-256" });
+  return async () => {
+    const sealed = await new CompactEncrypt(BODY)
+      .setProtectedHeader({ alg: "ECDH-ES", enc: "A256GCM" })
+      .encrypt(publicKey);
+    return (await compactDecrypt(sealed, privateKey)).plaintext;
+  };
+}
+
+async function microseconds(once) {
+  const start = performance.now();
+  let count = 0;
+  for (; performance.now() - start < ROUND_MS; count++) assert.equal(Buffer.compare(await once(), BODY), 0);
+  return ((performance.now() - start) / count) * 1000;
+}
+
+const sides = [await withSealane(), await withJose()];
+const times = [[], []];
+for (let round = -5; round < ROUNDS; round++) {
+  for (const [side, once] of sides.entries()) {
+    const time = await microseconds(once);
+    if (round >= 0) times[side].push(time);
+  }
+}
+const [ours, theirs] = times.map((all) => all.sort((a, b) => a - b)[ROUNDS >> 1]);
+const ratio = (theirs / ours).toFixed(1);
+console.log(`Node, seal and open: sealane ${ours.toFixed(0)} µs, jose ${theirs.toFixed(0)} µs: ${ratio} times as fast`);
