@@ -10,7 +10,7 @@ from sealane import _native
 
 BODY = os.urandom(1024)
 ROUNDS = 15
-ROUND_SECONDS = 0.1
+ROUND_SECONDS = 0.05
 
 
 def with_sealane() -> Callable[[], bytes]:
@@ -39,8 +39,8 @@ def with_jwcrypto() -> Callable[[], bytes]:
 
 
 def microseconds(once: Callable[[], bytes]) -> float:
-    count, start = 0, time.perf_counter()
-    while (elapsed := time.perf_counter() - start) < ROUND_SECONDS:
+    count, start = 0, time.process_time()
+    while (elapsed := time.process_time() - start) < ROUND_SECONDS:
         assert once() == BODY
         count += 1
     return elapsed / count * 1e6
@@ -50,7 +50,7 @@ def main() -> None:
     sides = with_sealane(), with_jwcrypto()
     rounds = [[microseconds(side) for side in sides] for _ in range(ROUNDS + 1)][1:]
     ours, theirs = (statistics.median(times) for times in zip(*rounds, strict=True))
-    print(f"Python, seal and open: sealane {ours:.1f} µs, jwcrypto {theirs:.0f} µs: {theirs / ours:.1f} times as fast")
+    print(f"Python, CPU time: sealane {ours:.1f} µs, jwcrypto {theirs:.0f} µs: {theirs / ours:.1f} times as fast")
 
 
 if __name__ == "__main__":

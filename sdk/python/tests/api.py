@@ -92,7 +92,7 @@ async def seen(name: str, request: Request, status: int = 200):
     finally:
         gates[f"{name}-ended"].set()
     facts = {"name": name, "query": request.url.query, "headers": dict(request.headers), "digest": digest.hexdigest()}
-    facts |= {"process": os.getpid(), "started": request.state.started}
+    facts |= {"started": getattr(request.state, "started", False)}
     response = Response(status_code=status) if status == 204 else JSONResponse(facts, status)
     response.set_cookie("a", "1")
     response.set_cookie("b", "2")

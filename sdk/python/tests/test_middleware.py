@@ -6,6 +6,9 @@ import api as application
 import pytest
 import sealane
 from sealane.asgi import GatewayMiddleware
+from starlette.applications import Starlette
+from starlette.responses import Response
+from starlette.routing import Mount, Route
 from starlette.testclient import TestClient
 from starlette.websockets import WebSocketDisconnect
 from support import plain_client, relay, unique
@@ -64,6 +67,15 @@ def test_cors(asgi):
 def test_websockets_are_refused(middleware):
     with pytest.raises(WebSocketDisconnect), TestClient(middleware()).websocket_connect("/socket"):
         pass
+
+
+def test_it_can_be_mounted_beside_a_plain_health_check(middleware, record):
+    routes = [Route("/health", lambda _: Response("ok")), Mount("/", middleware())]
+    with TestClient(Starlette(routes=routes)) as client:
+        assert [code(client.get(path)) for path in ("/health", "/hello")] == [200, "not-sealed"]
+        name = unique()
+        assert code(client.post("/", **record(f"/seen/{name}"))) == 200
+    assert application.runs[name] == 1
 
 
 def test_the_store_outlives_a_restart_and_has_one_user(middleware, record):

@@ -12,7 +12,7 @@ import { sealRequest } from "../dist/upload.js";
 
 const BODY = random(1024);
 const ROUNDS = 15;
-const ROUND_MS = 100;
+const CALLS = 40;
 
 /** The answer is sealed once beforehand, as that is the gateway's work; its key is derived anew each time. */
 async function withSealane() {
@@ -52,21 +52,22 @@ async function withJose() {
   };
 }
 
+/** By the clock, and in CPU time, which counts WebCrypto's threads and is steadier on a busy machine. */
 async function microseconds(once) {
-  const start = performance.now();
-  let count = 0;
-  for (; performance.now() - start < ROUND_MS; count++) assert.equal(Buffer.compare(await once(), BODY), 0);
-  return ((performance.now() - start) / count) * 1000;
+  const [start, before] = [performance.now(), process.cpuUsage()];
+  for (let count = 0; count < CALLS; count++) assert.equal(Buffer.compare(await once(), BODY), 0);
+  const { user, system } = process.cpuUsage(before);
+  return { wall: ((performance.now() - start) * 1000) / CALLS, CPU: (user + system) / CALLS };
 }
 
 const sides = [await withSealane(), await withJose()];
-const times = [[], []];
-for (let round = -5; round < ROUNDS; round++) {
-  for (const [side, once] of sides.entries()) {
-    const time = await microseconds(once);
-    if (round >= 0) times[side].push(time);
-  }
+// Until the JIT has settled.
+for (const once of sides) for (let round = 0; round < 20; round++) await Promise.all(Array.from({ length: 100 }, once));
+const rounds = [];
+while (rounds.length < ROUNDS) rounds.push([await microseconds(sides[0]), await microseconds(sides[1])]);
+for (const kind of ["wall", "CPU"]) {
+  const median = (side) => rounds.map((round) => round[side][kind]).sort((a, b) => a - b)[ROUNDS >> 1];
+  const [ours, theirs] = [median(0), median(1)];
+  const ratio = (theirs / ours).toFixed(1);
+  console.log(`Node, ${kind} time: sealane ${ours.toFixed(0)} µs, jose ${theirs.toFixed(0)} µs: ${ratio} times as fast`);
 }
-const [ours, theirs] = times.map((all) => all.sort((a, b) => a - b)[ROUNDS >> 1]);
-const ratio = (theirs / ours).toFixed(1);
-console.log(`Node, seal and open: sealane ${ours.toFixed(0)} µs, jose ${theirs.toFixed(0)} µs: ${ratio} times as fast`);

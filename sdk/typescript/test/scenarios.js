@@ -21,7 +21,7 @@ async function readEvents(fetch, base, options) {
   const events = [];
   for (const number of [0, 1, 2]) {
     // A stream that only a pipe refers to must not count as abandoned.
-    await globalThis.gc?.({ type: "major", execution: "async" });
+    for (const type of ["minor", "major"]) await globalThis.gc?.({ type, execution: "async" });
     await fetch(`${base}/open?gate=${gate}${number}`);
     events.push((await reader.read()).value);
   }
