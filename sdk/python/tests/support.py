@@ -58,7 +58,7 @@ class Rig:
 
     def uvicorn(self, app, **options):
         factory = [] if app == "plain" else ["--factory"]
-        command = [sys.executable, "-m", "uvicorn", f"api:{app}", *factory, "--port", "0", "--no-access-log"]
+        command = [sys.executable, "-m", "uvicorn", f"api:{app}", *factory, "--port", "0", "--timeout-keep-alive=600"]
         return self.start(*command, MIDDLEWARE=json.dumps({"replay_store": unique(), **options}))
 
     def gateway(self, upstream, *options, store=None):

@@ -69,5 +69,7 @@ for (const kind of ["wall", "CPU"]) {
   const median = (side) => rounds.map((round) => round[side][kind]).sort((a, b) => a - b)[ROUNDS >> 1];
   const [ours, theirs] = [median(0), median(1)];
   const ratio = (theirs / ours).toFixed(1);
-  console.log(`Node, ${kind} time: sealane ${ours.toFixed(0)} µs, jose ${theirs.toFixed(0)} µs: ${ratio} times as fast`);
+  console.log(
+    `Node, ${kind} time: sealane ${ours.toFixed(0)} µs, jose ${theirs.toFixed(0)} µs: ${ratio} times as fast`,
+  );
 }

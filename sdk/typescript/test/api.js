@@ -87,6 +87,8 @@ export async function startApi(files = {}) {
   }
 
   const server = createServer((request, response) => answer(request, response).catch(() => response.destroy()));
+  // On a slow machine, closing idle connections would race with their reuse.
+  server.keepAliveTimeout = 0;
   await once(server.listen(0, "127.0.0.1"), "listening");
   const stop = () => server.close().closeAllConnections();
   return { url: `http://127.0.0.1:${server.address().port}`, calls, stop };

@@ -6,7 +6,8 @@ const failure = (promise) =>
     () => "no error",
     (error) => (error instanceof TypeError ? "TypeError" : error.name),
   );
-const pattern = (length) => Uint8Array.from({ length }, (_, at) => at % 251);
+const PATTERN = new Uint8Array(4 << 20).map((_, at) => at % 251);
+const pattern = (length) => PATTERN.slice(0, length);
 const isSame = (a, b) => a.length === b.length && a.every((byte, at) => byte === b[at]);
 
 async function seen(pending) {
