@@ -91,6 +91,10 @@ export class Sender {
   }
 
   async send(call: Call): Promise<Answer> {
+    // An upload that cannot be sent again should not find out about a retired key by being refused.
+    if (call.upload instanceof ReadableStream && !this.#current && this.#discovery.isPossible) {
+      await unlessAborted(this.#refreshAfter(0), call.signal);
+    }
     let lane = await unlessAborted(this.#lane(), call.signal);
     const sentAt = Date.now();
     const stamp = newStamp(sentAt);

@@ -178,11 +178,11 @@ test("a renewed lane brings the key document in the background", async (context)
   assert.equal((await document).split(".").length, 3);
 });
 
-test("a stream is not sent again, but the next call has the new key", async () => {
-  const wire = tap();
+test("a stream is not sent again, so a first one waits for the key document", async () => {
+  const wire = tap((number, deliver) => (number === 2 ? refusal("unknown-key") : deliver()));
   const client = await rig.client(rotated, wire);
   const send = () => client("/", { method: "POST", body: new Blob(["x"]).stream(), duplex: "half" });
-  await assert.rejects(send(), { code: "unknown-key" });
   assert.ok((await send()).ok);
+  await assert.rejects(send(), { code: "unknown-key" });
   assert.equal(wire.posts.length, 2);
 });
