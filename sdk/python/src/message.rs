@@ -144,9 +144,12 @@ impl Body {
     }
 }
 
+/// Bytes, and whether they are the last.
+type Piece = (Bytes, bool);
+
 /// The reading end of a [`Pipe`].
 struct Piped {
-    pieces: mpsc::Receiver<(Bytes, bool)>,
+    pieces: mpsc::Receiver<Piece>,
     length: Option<u64>,
     has_ended: bool,
 }
@@ -177,7 +180,7 @@ impl HttpBody for Piped {
 
 /// Feeds a body from Python. Closed before its last piece, it makes the body fail.
 #[pyclass(frozen, module = "sealane._native")]
-pub struct Pipe(Local<Mutex<Option<mpsc::Sender<(Bytes, bool)>>>>);
+pub struct Pipe(Local<Mutex<Option<mpsc::Sender<Piece>>>>);
 
 #[pymethods]
 impl Pipe {
