@@ -140,11 +140,19 @@ pub fn readings(path: &str) -> Vec<Vec<Vec<u8>>> {
     readings
 }
 
+fn overrides_method(name: &str) -> bool {
+    has_prefix(name, "x-http-method") || has_prefix(name, "x-method-override")
+}
+
+/// Fields that some frameworks believe over the request line.
+pub fn overrides_method_or_target(name: &str) -> bool {
+    overrides_method(name) || has_prefix(name, "x-original-url") || has_prefix(name, "x-rewrite-url")
+}
+
 /// The request's method, and each that a framework may take from a header in its place.
 pub fn claimed_methods(head: &request::Parts) -> impl Iterator<Item = &[u8]> {
-    let overrides = |name: &str| ["x-http-method", "x-method-override"].iter().any(|prefix| has_prefix(name, prefix));
     let claimed =
-        head.headers.iter().filter(move |(name, _)| overrides(name.as_str())).map(|(_, value)| value.as_bytes());
+        head.headers.iter().filter(|(name, _)| overrides_method(name.as_str())).map(|(_, value)| value.as_bytes());
     [head.method.as_str().as_bytes()].into_iter().chain(claimed)
 }
 

@@ -46,6 +46,10 @@ fn only_the_named_fields_change_and_the_rest_is_signed() {
     assert_eq!(sandbox.curl(&format!("{}/orders/7?status=404", signing.url())).outcome(), (404, ""));
     assert_eq!(sandbox.curl(&format!("{}/notes -d hello", signing.url())).json()["body"], "hello");
 
+    let reply =
+        sandbox.curl(&format!("-H 'X_HTTP_Method_Override: DELETE' '{}/orders/7?status=206&etag=hash'", signing.url()));
+    assert_eq!((reply.status, reply.header("etag"), reply.api_saw("x_http_method_override")), (206, None, vec![]));
+
     // The API stands in for the wire: its plain error shows what was sent.
     let tapped = proxy_to(&api.url(), "--unsigned");
     let wire = sandbox.curl(&format!("{}/orders/7?status=400 --data-binary @order", tapped.url())).json();
@@ -67,9 +71,17 @@ fn with_rules_nothing_leaves_that_they_do_not_cover() {
     let api = sandbox.start_api();
     let proxy = proxy(&sandbox, &api.url(), SENDER);
     let send = |request: &str| sandbox.curl(&format!("--path-as-is {}{request}", proxy.url()));
-    for path in
-        ["/Orders/7", "/%6frders/7", "//orders/7", "/orders/7/", "/orders;v=1/7", "/orders%2f7", "/x/../orders/7"]
-    {
+    for path in [
+        "/Orders/7",
+        "/%6frders/7",
+        "//orders/7",
+        "/orders/7/",
+        "/orders;v=1/7",
+        "/orders%2f7",
+        "/x/../orders/7",
+        "//x/orders/7",
+        "/orders;a%2Fb/7",
+    ] {
         assert_eq!(send(&format!("'{path}' --data-binary @order")).outcome(), (400, "malformed"), "{path}");
     }
     for (request, outcome, message) in [
@@ -102,4 +114,20 @@ fn a_bad_rule_is_named_with_its_line() {
     }
     sandbox.write("rules.toml", RULES);
     sandbox.fails(&format!("{check} --key shop.key --to api.pub --config rules.toml"), 2, "for the JWE profiles");
+}
+
+#[test]
+fn a_request_without_a_body_is_taken_by_its_routes_partner() {
+    let sandbox = sandbox();
+    let routes =
+        "[[route]]\nprefix = '/a'\nprofiles = ['jwe-mastercard']\n[[route]]\nprefix = '/b'\nprofiles = ['jwe']";
+    sandbox.write("routes.toml", routes);
+    sandbox.ok("openssl genrsa -out rsa.pem 2048");
+    let api = sandbox.start_api();
+    let options =
+        "--key rsa.pem --profile jwe-mastercard,jwe --allow-anonymous --respond-to rsa.pem --config routes.toml";
+    let gateway = sandbox.start_gateway(&api.url(), options);
+    let media_type =
+        |path| sandbox.curl(&format!("{}{path}", gateway.url())).header("content-type").unwrap().to_owned();
+    assert_eq!(["/a", "/b"].map(media_type), ["application/json", "application/jose"]);
 }

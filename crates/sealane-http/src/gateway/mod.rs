@@ -58,7 +58,8 @@ impl Gateway {
         let (settings, mut record) = (self.settings.load_full(), Record::start(caller.remote));
         let (head, body) = request.into_parts();
         let origin = cors::allowed_origin(&settings.cors_origins, &head.headers);
-        let mut outer = Outer { head, body: settings.uploads.apply(body), caller, may_be_plain: false };
+        let mut outer =
+            Outer { head, body: settings.uploads.apply(body), caller, may_be_plain: false, is_on_own_route: true };
         let answer = if origin.is_some() && cors::is_preflight(&outer.head) {
             Ok(cors::preflight_response())
         } else if key_document::is_asked_for(&outer.head) {
@@ -90,6 +91,7 @@ impl Gateway {
         outer.may_be_plain = settings.routes.take_plain(outer.head.uri.path());
         for profile in &settings.profiles {
             record.profile = profile.name();
+            outer.is_on_own_route = !settings.routes.exclude(outer.head.uri.path(), profile.name());
             let Some(Opened { sender, claim, exchange }) = profile.open(outer, &settings.trust).await? else {
                 continue;
             };

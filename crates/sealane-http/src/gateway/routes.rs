@@ -78,6 +78,11 @@ impl Routes {
         self.0.iter().any(|(route, _)| takes_plain(route)) && self.find(path).is_ok_and(takes_plain)
     }
 
+    pub(super) fn exclude(&self, path: &str, profile: &str) -> bool {
+        let excludes = |route: &Route| route.profiles.as_ref().is_some_and(|profiles| !profiles.contains(&profile));
+        self.0.iter().any(|(route, _)| excludes(route)) && self.find(path).is_ok_and(excludes)
+    }
+
     pub(super) fn find(&self, path: &str) -> Result<&Route, Refusal> {
         let exact = self.0.iter().position(|(route, _)| strip_path(path, &route.prefix).is_some());
         // `/%61dmin`, `//admin` and `/Admin` must not slip past the rules for `/admin` to an API that reads them so.

@@ -86,6 +86,8 @@ pub struct Outer {
     /// Its route lets plain requests through, so a profile that is in doubt declines it.
     /// A profile clears this when the request says that it is sealed.
     pub may_be_plain: bool,
+    /// False if the outer path's route is for other profiles, so that a profile in doubt leaves it to them.
+    pub is_on_own_route: bool,
 }
 
 /// A request that a profile has authenticated.

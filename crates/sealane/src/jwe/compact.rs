@@ -43,7 +43,18 @@ fn derive(agreed: &[u8], alg: Alg, enc: Enc, [apu, apv]: [&[u8]; 2]) -> Option<K
 
 impl Recipient {
     /// `cty` is for the standard dialect; partners have their own.
-    pub(super) fn encrypt(&self, mut data: Vec<u8>, cty: Option<&str>, now: SystemTime) -> Result<String, Refusal> {
+    pub(super) fn encrypt(&self, data: Vec<u8>, cty: Option<&str>, now: SystemTime) -> Result<String, Refusal> {
+        self.encrypt_bound(data, cty, None, now)
+    }
+
+    /// `bnd` names the only signer in whose messages this may stand as a field.
+    pub(super) fn encrypt_bound(
+        &self,
+        mut data: Vec<u8>,
+        cty: Option<&str>,
+        bnd: Option<&str>,
+        now: SystemTime,
+    ) -> Result<String, Refusal> {
         #[derive(Serialize)]
         struct Header<'a> {
             alg: &'a str,
@@ -55,6 +66,8 @@ impl Recipient {
             iat: Option<u64>,
             #[serde(skip_serializing_if = "Option::is_none")]
             epk: Option<Jwk>,
+            #[serde(skip_serializing_if = "Option::is_none")]
+            bnd: Option<&'a str>,
         }
         let (cty, iat) = match self.dialect {
             Dialect::Standard => (cty, None),
@@ -64,7 +77,7 @@ impl Recipient {
         };
         let (key, wrapped, epk) = self.new_content_key()?;
         let mut text =
-            encode_json(&Header { alg: self.alg.name(), enc: self.enc.name(), kid: &self.kid, cty, iat, epk });
+            encode_json(&Header { alg: self.alg.name(), enc: self.enc.name(), kid: &self.kid, cty, iat, epk, bnd });
         let (iv, tag) = self.enc.seal(&key, text.as_bytes(), &mut data).ok_or(KeyError::Failed)?;
         text.reserve((wrapped.len() + data.len()) / 3 * 4 + 128);
         for part in [wrapped, iv, data, tag] {
@@ -96,6 +109,7 @@ struct Header {
     enc: String,
     kid: Option<serde_json::Value>,
     cty: Option<String>,
+    bnd: Option<String>,
     epk: Option<Jwk>,
     apu: Option<String>,
     apv: Option<String>,
@@ -110,6 +124,7 @@ pub(super) struct Jwe<'a> {
     pub alg: Alg,
     pub enc: Enc,
     pub cty: Option<String>,
+    pub bnd: Option<String>,
     kid: Option<KeyId>,
     epk: Option<PublicKey>,
     parties: [Vec<u8>; 2],
@@ -159,6 +174,7 @@ impl<'a> Jwe<'a> {
             alg,
             enc,
             cty: header.cty,
+            bnd: header.bnd,
             kid: header.kid.and_then(|kid| kid.as_str()?.parse().ok()),
             epk,
             parties: [decode(&header.apu.unwrap_or_default())?, decode(&header.apv.unwrap_or_default())?],

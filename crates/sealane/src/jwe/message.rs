@@ -3,7 +3,7 @@
 use std::time::SystemTime;
 
 use super::compact::{Jwe, has_the_shape};
-use super::{Alg, Claims, Dialect, Enc, Field, Nested, Recipient, tampered};
+use super::{Alg, Claims, Dialect, Enc, Field, Nested, Recipient, signing_key, tampered};
 use crate::crypto::{base64, hash::sha256};
 use crate::json::splice::{Move, any_at};
 use crate::json::{self, Path, Value};
@@ -55,25 +55,29 @@ pub struct Opened<T> {
     pub algorithms: Option<(Alg, Enc)>,
 }
 
-/// What a detached signature covers: the body as sent, and each field's plaintext, so that no other sender can
-/// put its own signature on fields that it cannot read.
-#[derive(Default)]
-struct Digest(Vec<[u8; 32]>);
+/// What a detached signature covers: the body as sent.
+fn digest(sent: &[u8]) -> Option<String> {
+    (!sent.is_empty()).then(|| base64::encode_url(sha256(&[sent])))
+}
 
-impl Digest {
-    fn add(&mut self, plaintext: &[u8]) -> Result<(), Refusal> {
-        if self.0.len() == MAX_FIELDS {
-            let detail = format!("the message has over {MAX_FIELDS} encrypted fields; encrypt their array as one");
-            return Err(Refusal::new(Code::TooLarge, detail));
-        }
-        self.0.push(sha256(&[plaintext]));
-        Ok(())
+fn count_field(count: &mut usize) -> Result<(), Refusal> {
+    *count += 1;
+    if *count > MAX_FIELDS {
+        let detail = format!("the message has over {MAX_FIELDS} encrypted fields; encrypt their array as one");
+        return Err(Refusal::new(Code::TooLarge, detail));
     }
+    Ok(())
+}
 
-    fn finish(mut self, sent: &[u8]) -> Option<String> {
-        self.0.sort_unstable();
-        (!sent.is_empty()).then(|| base64::encode_url(sha256(&[&sha256(&[sent]), self.0.as_flattened()])))
+/// Decrypts a JWE that has no signature of its own, in a message from `signer`. What another sender made, be it a
+/// field or a whole signed message, must not open in this one: the API might show it.
+fn decrypt_unsigned(jwe: Jwe<'_>, signer: Option<&str>, own: &Identity) -> Result<Vec<u8>, Refusal> {
+    if jwe.bnd.as_deref() != signer {
+        return Err(tampered());
     }
+    let may_be_signed = says_nested(jwe.cty.as_deref());
+    let (plaintext, recipient) = jwe.decrypt(own)?;
+    if may_be_signed && Nested::parse(&plaintext, recipient).is_ok() { Err(tampered()) } else { Ok(plaintext) }
 }
 
 fn says_nested(cty: Option<&str>) -> bool {
@@ -133,14 +137,14 @@ impl Layout {
             };
             return Ok(Sealed { body: body.into(), media_type: Some(media_type), detached: None });
         };
-        let (mut body, mut digest) = (body.to_vec(), Digest::default());
+        let signer = claims.as_ref().map(|_| signing_key(&own.public()).map(|key| key.id().to_string())).transpose()?;
+        let (mut body, mut count) = (body.to_vec(), 0);
         for field in fields {
             let sealed = field.sealed.below(self.member.as_deref());
             let there = Move { from: &field.plain, to: &sealed, is_optional: field.is_optional, is_return: false };
             body = there.apply(&body, &mut |value| {
-                let plaintext = field.plaintext(value)?;
-                digest.add(&plaintext)?;
-                Ok(format!("\"{}\"", to.encrypt(plaintext, None, now)?))
+                count_field(&mut count)?;
+                Ok(format!("\"{}\"", to.encrypt_bound(field.plaintext(value)?, None, signer.as_deref(), now)?))
             })?;
         }
         if !fields.is_empty() {
@@ -148,7 +152,7 @@ impl Layout {
             json::parse(&body)?;
         }
         let detached = claims.map(|mut claims| {
-            (claims.dig, claims.cty) = (digest.finish(&body), media_type.map(Into::into));
+            (claims.dig, claims.cty) = (digest(&body), media_type.map(Into::into));
             to.encrypt(claims.sign(&[], own, now)?, Some(NESTED), now)
         });
         Ok(Sealed { body, media_type: None, detached: detached.transpose()? })
@@ -173,38 +177,46 @@ impl Layout {
         let Some(text) = detached else {
             unsigned?;
             return Ok(Opened {
-                body: self.open_fields(fields, body, own)?.0,
+                body: self.open_fields(fields, body, None, own)?,
                 media_type: None,
                 signed: None,
                 algorithms: None,
             });
         };
         let not_signed = Refusal::malformed("the JWE in Sealane-Envelope holds no JWS");
-        let (mut opened, expected) = self.open_one(text, own, Err(not_signed), verify)?;
-        let (plain, digest) = self.open_fields(fields, body, own)?;
-        if !opened.body.is_empty() || digest.finish(body) != expected {
+        let (mut opened, claims) = self.open_one(text, own, Err(not_signed), verify)?;
+        if !opened.body.is_empty() || digest(body) != claims.dig {
             return Err(tampered());
         }
-        opened.body = plain;
+        opened.body = self.open_fields(fields, body, Some(claims.kid.as_deref().unwrap_or_default()), own)?;
         Ok(opened)
     }
 
-    fn open_fields(&self, fields: &[Field], body: &[u8], own: &Identity) -> Result<(Vec<u8>, Digest), Refusal> {
-        let (mut body, mut digest) = (body.to_vec(), Digest::default());
+    fn open_fields(
+        &self,
+        fields: &[Field],
+        body: &[u8],
+        signer: Option<&str>,
+        own: &Identity,
+    ) -> Result<Vec<u8>, Refusal> {
+        let (mut body, mut count) = (body.to_vec(), 0);
         for field in fields.iter().rev() {
             let sealed = field.sealed.below(self.member.as_deref());
             let back = Move { from: &sealed, to: &field.plain, is_optional: field.is_optional, is_return: true };
             body = back.apply(&body, &mut |value| {
-                let (plaintext, _) = Jwe::parse(&value.string().unwrap_or_default(), self.dialect)?.decrypt(own)?;
-                digest.add(&plaintext)?;
-                field.value(&plaintext)
+                count_field(&mut count)?;
+                field.value(&decrypt_unsigned(
+                    Jwe::parse(&value.string().unwrap_or_default(), self.dialect)?,
+                    signer,
+                    own,
+                )?)
             })?;
         }
         if !fields.is_empty() {
             // The parts may each be within the limit on depth, and the whole not.
             json::parse(&body)?;
         }
-        Ok((body, digest))
+        Ok(body)
     }
 
     fn open_whole<T>(
@@ -219,9 +231,9 @@ impl Layout {
             Some((root, member)) => root.get(member).and_then(Value::string).unwrap_or_default(),
             None => bare_text(body).into(),
         };
-        let (mut opened, digest) = self.open_one(&text, own, unsigned, verify)?;
+        let (mut opened, claims) = self.open_one(&text, own, unsigned, verify)?;
         let has_others = root.is_some_and(|root| root.members().nth(1).is_some());
-        if digest.is_some() || (has_others && opened.signed.is_some()) {
+        if claims.dig.is_some() || (has_others && opened.signed.is_some()) {
             return Err(Refusal::tampered("the signature does not cover this body, or the members beside the JWE"));
         }
         if has_others {
@@ -233,21 +245,21 @@ impl Layout {
         Ok(opened)
     }
 
-    /// One JWE's content, and the `dig` of its signature.
+    /// One JWE's content, and the claims of its signature, if it has one.
     fn open_one<T>(
         &self,
         text: &str,
         own: &Identity,
         unsigned: Result<(), Refusal>,
         verify: impl FnOnce(&Nested<'_>) -> Result<T, Refusal>,
-    ) -> Result<(Opened<T>, Option<String>), Refusal> {
+    ) -> Result<(Opened<T>, Claims), Refusal> {
         let jwe = Jwe::parse(text, self.dialect)?;
         let (cty, algorithms) =
             (jwe.cty.clone().filter(|_| self.dialect == Dialect::Standard), Some((jwe.alg, jwe.enc)));
         if !says_nested(cty.as_deref()) {
             unsigned?;
-            let (body, media_type) = (jwe.decrypt(own)?.0, Some(full_media_type(cty)));
-            return Ok((Opened { body, media_type, signed: None, algorithms }, None));
+            let (body, media_type) = (decrypt_unsigned(jwe, None, own)?, Some(full_media_type(cty)));
+            return Ok((Opened { body, media_type, signed: None, algorithms }, Claims::default()));
         }
         let (plaintext, recipient) = jwe.decrypt(own)?;
         let nested = Nested::parse(&plaintext, recipient)?;
@@ -255,8 +267,8 @@ impl Layout {
         let body = base64::decode_url(nested.payload)
             .ok_or_else(|| Refusal::malformed("the JWS's payload is not base64url"))?;
         Ok((
-            Opened { body, media_type: Some(full_media_type(nested.claims.cty)), signed, algorithms },
-            nested.claims.dig,
+            Opened { body, media_type: Some(full_media_type(nested.claims.cty.clone())), signed, algorithms },
+            nested.claims,
         ))
     }
 }

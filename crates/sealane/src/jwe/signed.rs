@@ -21,7 +21,7 @@ use crate::{
 pub struct Claims {
     alg: String,
     #[serde(skip_serializing_if = "Option::is_none")]
-    kid: Option<String>,
+    pub(super) kid: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) cty: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]

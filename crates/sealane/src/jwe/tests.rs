@@ -229,6 +229,30 @@ fn what_a_rule_cannot_cover_is_an_error() {
 }
 
 #[test]
+fn what_one_sender_sealed_opens_in_no_other_senders_message() {
+    let (fields, now, claims) =
+        (layout(None, &["pan pan string"]), SystemTime::now(), || Some(Claims::request("POST", "/", "", &usual())));
+    let theirs = seal(&fields, r#"{"pan":"4111"}"#, claims()).unwrap().body;
+    assert_eq!(open(&fields, &theirs).unwrap_err().code(), Code::Tampered, "with the signature taken off");
+
+    let thief: KeyFile =
+        [crate::SecretKey::generate(crate::KeyKind::P256, crate::KeyUse::Sign).unwrap()].into_iter().collect();
+    let as_it_is = Layout { coverage: Coverage::Fields(Vec::new()), ..fields.clone() };
+    for (signer, opens) in [(thief.identity().unwrap(), false), (OWN.clone(), true)] {
+        let signed = as_it_is.seal((&theirs, None), &usual(), claims(), &signer, now).unwrap();
+        assert_eq!(
+            fields.open((&signed.body, signed.detached.as_deref()), &OWN, Err(tampered()), |_| Ok(())).is_ok(),
+            opens
+        );
+    }
+
+    let whole = String::from_utf8(seal(&layout(None, &[]), "4111", claims()).unwrap().body).unwrap();
+    assert_eq!(open(&fields, json!({ "pan": whole }).to_string().as_bytes()).unwrap_err().code(), Code::Tampered);
+    let partner = Layout { dialect: Dialect::Cybersource, ..layout(None, &[]) };
+    assert_eq!(open(&partner, whole.as_bytes()).unwrap_err().code(), Code::Tampered);
+}
+
+#[test]
 fn a_signature_binds_the_body_and_where_and_when_it_goes() {
     let mut peers = Peers::default();
     peers.add("shop", &OWN.public()).unwrap();

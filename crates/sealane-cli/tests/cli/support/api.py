@@ -113,6 +113,7 @@ class Api(BaseHTTPRequestHandler):
             seen |= {"headers": [[name.lower(), value] for name, value in self.headers.items()]}
             seen |= {"body": start.decode("latin-1"), "length": length, "crc": crc, "port": self.server.server_port}
             fields = [("content-type", "application/json"), ("set-cookie", "a=1"), ("set-cookie", "b=\xe9")]
+            fields += [("etag", query["etag"])] if "etag" in query else []
             self.whole(int(query.get("status", 200)), json.dumps(seen).encode(), *fields)
 
 

@@ -101,6 +101,7 @@ impl JweClient {
             Some(signers) => nested.verify_response(signers, expected.as_ref()),
             None => Ok(()),
         })?;
+        crate::boundary::clean(&mut head.headers, Body::default(), |_| false);
         let declared = head.headers.remove(CONTENT_LENGTH);
         let body = self.format.unpack(&mut head.headers, &mut opened)?;
         let is_bodiless = visible::response_is_bodiless(method, head.status);

@@ -127,13 +127,13 @@ fn fit_request(layout: &mut Layout, method: &Method, body: &[u8]) {
     }
 }
 
-/// Rules describe an API's good answers; any other is sealed whole.
+/// Rules describe an API's good answers. Any other is sealed whole, and so is a range, in which a field can lack its name.
 fn fit_response(mut layout: Layout, method: &Method, status: StatusCode, body: &[u8]) -> Layout {
     if visible::response_is_bodiless(method, status)
         || (status.is_success() && body.is_empty() && layout.may_be_clear())
     {
         layout.coverage = CLEAR;
-    } else if !status.is_success() {
+    } else if !status.is_success() || status == StatusCode::PARTIAL_CONTENT {
         layout.coverage = Coverage::Whole;
     }
     layout

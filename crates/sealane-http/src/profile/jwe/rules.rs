@@ -6,7 +6,7 @@ use http::Method;
 use sealane::internal::jwe::{Coverage, Field};
 use sealane::{Code, Refusal};
 
-use crate::boundary::loose_segments;
+use crate::boundary::{loose_segments, readings};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Direction {
@@ -69,7 +69,7 @@ pub struct FieldRule {
 
 /// How much of a request is encrypted, and how much of its answer. Every rule that matches counts.
 pub(super) fn coverage(rules: &[FieldRule], method: &Method, path: &str) -> Result<[Coverage; 2], Refusal> {
-    let (exact, loose): (Vec<Vec<u8>>, _) = (path.split('/').skip(1).map(Into::into).collect(), loose_segments(path));
+    let (exact, loose): (Vec<Vec<u8>>, _) = (path.split('/').skip(1).map(Into::into).collect(), readings(path));
     let mut matching = Vec::new();
     for rule in rules {
         // Some servers read a method in any case, too.
@@ -80,14 +80,12 @@ pub(super) fn coverage(rules: &[FieldRule], method: &Method, path: &str) -> Resu
             continue;
         }
         // `/%63ards`, `//cards` and `/Cards/` may or may not be `/cards` to the API, so no guess is safe.
-        match (rule.path.fits(&rule.path.exact, &exact), rule.path.fits(&rule.path.loose, &loose)) {
-            (true, true) => matching.push(rule),
-            (false, false) => {}
-            _ => {
-                let detail = "the path is another spelling of a field rule's path; spell it as the rule does";
-                return Err(Refusal::new(Code::Malformed, detail));
-            }
+        let fits = rule.path.fits(&rule.path.exact, &exact);
+        if loose.iter().any(|reading| rule.path.fits(&rule.path.loose, reading) != fits) {
+            let detail = "the path is another spelling of a field rule's path; spell it as the rule does";
+            return Err(Refusal::new(Code::Malformed, detail));
         }
+        matching.extend(fits.then_some(rule));
     }
     if matching.is_empty() && !rules.is_empty() {
         return Err(Refusal::new(

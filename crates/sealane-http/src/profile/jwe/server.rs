@@ -2,13 +2,13 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use bytes::Bytes;
-use http::header::{ACCEPT_ENCODING, CACHE_CONTROL, CONTENT_ENCODING, CONTENT_LENGTH, HeaderValue};
+use http::header::{ACCEPT_ENCODING, CACHE_CONTROL, CONTENT_ENCODING, CONTENT_LENGTH, ETAG, HeaderValue};
 use http::{Method, Request, Response, Uri, request};
 use sealane::internal::json::Opening;
 use sealane::internal::jwe::{self, Claims, Coverage, Dialect, Layout, Recipient, SignedRequest};
 use sealane::{Code, Identity, Refusal, Sender};
 
-use super::{JweFormat, KEY_ID, detached, fit_request, fit_response};
+use super::{CLEAR, JweFormat, KEY_ID, detached, fit_request, fit_response};
 use crate::Body;
 use crate::boundary::{self, has_media_type};
 use crate::profile::buffer::glance;
@@ -55,8 +55,10 @@ impl JweServer {
         }
         let is_coded = headers.contains_key(CONTENT_ENCODING);
         // With nothing encrypted in it, a request is told from a plain one only by where it goes.
-        let takes_clear =
-            takes_unsigned && !outer.may_be_plain && (format.dialect != Dialect::Visa || headers.contains_key(KEY_ID));
+        let takes_clear = takes_unsigned
+            && outer.is_on_own_route
+            && !outer.may_be_plain
+            && (format.dialect != Dialect::Visa || headers.contains_key(KEY_ID));
         let is_clear = matches!(&layout.coverage, Coverage::Fields(fields) if fields.is_empty());
         let body = if says_so || (takes_clear && is_clear) {
             outer.may_be_plain = false;
@@ -69,6 +71,8 @@ impl JweServer {
         let Some(body) = body else { return Ok(None) };
         let (headers, layout) = (outer.head.headers.clone(), layout.clone());
         let looking = aside_if(is_coded || body.len() > LONG, move || {
+            // Nobody is authenticated yet, and ciphertext barely compresses.
+            let limit = limit.min(64 * 1024 + 20 * body.len());
             let body = format.inflate(&headers, body, limit)?;
             let is_ours = says_so || (takes_clear && layout.may_be_clear()) || layout.is_carried_by(&body)?;
             Ok(is_ours.then_some(body))
@@ -119,14 +123,11 @@ impl JweServer {
         if let Some(algorithms) = opened.algorithms {
             to = to.answering(algorithms);
         }
+        // These would let anyone on the way undo the signed method or media type, or dodge a rule.
+        boundary::clean(&mut head.headers, Body::default(), boundary::overrides_method_or_target);
         let body = self.format.unpack(&mut head.headers, &mut opened)?;
         boundary::join_cookies(&mut head);
         head.headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
-        // They would let anyone on the way undo the signed method, or dodge a rule.
-        for name in ["x-http-method-override", "x-http-method", "x-method-override", "x-original-url", "x-rewrite-url"]
-        {
-            head.headers.remove(name);
-        }
         let uri = head.uri.path_and_query().cloned().map(Uri::from).unwrap_or_default();
         let exchange = JweExchange {
             request: Some(visible::framed_request(head.method.clone(), uri, head.headers, body)),
@@ -185,6 +186,10 @@ impl Exchange for JweExchange {
         let (answer, keys) = (self.answer.clone(), self.keys.clone());
         Box::pin(async move {
             let (mut head, plain) = response.into_parts();
+            // An ETag is often a hash of the plain body, against which a field could be guessed.
+            if answer.layout.coverage != CLEAR || head.status.as_u16() >= 400 {
+                head.headers.remove(ETAG);
+            }
             let mut declared = None;
             let body = if visible::response_is_bodiless(&answer.method, head.status) {
                 declared = head.headers.remove(CONTENT_LENGTH);
