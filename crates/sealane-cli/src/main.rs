@@ -1,5 +1,6 @@
 //! The `sealane` command.
 
+mod bench;
 mod call;
 mod config;
 mod demo;
@@ -25,7 +26,7 @@ use failure::Outcome;
 
 /// glibc's allocator took a tenth of a gateway's time.
 #[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+static ALLOCATOR: sealane_bench::Metered<mimalloc::MiMalloc> = sealane_bench::Metered(mimalloc::MiMalloc);
 
 /// Seal REST APIs end to end, with no change to their code
 #[derive(Parser)]
@@ -56,6 +57,8 @@ enum Command {
     Worker(worker::WorkerArgs),
     /// Sign, encrypt and open mail as S/MIME, by hand or in a relay
     Mail(Box<mail::MailArgs>),
+    /// Measure the profiles and ciphers on this machine, beside five papers' figures
+    Bench(bench::Bench),
     /// Print a shell's completion script
     Completions(manual::Completions),
     /// Write the man pages
@@ -79,6 +82,7 @@ fn run() -> Outcome {
         Command::Call(command) => command.run(),
         Command::Worker(command) => command.run(),
         Command::Mail(command) => command.run(),
+        Command::Bench(command) => command.run(),
         Command::Completions(command) => command.run(),
         Command::Man(command) => command.run(),
     }

@@ -1,22 +1,22 @@
 //! `sealane demo`: the whole path on loopback, a payment as each party sees it, and seven attacks on it.
 
-mod parties;
-mod rig;
-mod scenarios;
 mod view;
 
 use clap::Args;
+use sealane_bench::rig::{Profile, Rig};
 
-use self::parties::Shown;
-use self::rig::Rig;
 use crate::failure::{Failure, Outcome};
 use crate::output::to_stdout;
 use crate::serve::process::{Signals, runtime};
 
-/// The card number is the networks' well-known test number.
-const PAYMENT: &str = r#"{"card":"4111111111111111","amount":"10.10","currency":"EUR"}"#;
-const TARGET: &str = "/payments?order=1042";
-const API_KEY: (&str, &str) = ("x-api-key", "demo-7f3a9c");
+/// The profiles that the seven scenarios apply to as they stand: those with a token.
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+enum Shown {
+    /// The whole message, streamed; post-quantum
+    Lane,
+    /// The JSON envelope of the AES-ECC study
+    AesEcc,
+}
 
 #[derive(Args)]
 pub struct Demo {
@@ -41,11 +41,12 @@ impl Demo {
     }
 
     async fn show(&self) -> Outcome {
-        let rig = Rig::start(self.profile).await?;
+        let profile = if self.profile == Shown::Lane { Profile::Lane } else { Profile::AesEcc };
+        let rig = Rig::start(profile).await.map_err(Failure::failed)?;
         to_stdout(view::map(&rig))?;
-        let payment = rig.pay().await?;
+        let payment = rig.pay().await.map_err(Failure::failed)?;
         to_stdout(view::payment(&payment))?;
-        let verdicts = scenarios::run(&rig, &payment).await?;
+        let verdicts = rig.run_scenarios(&payment).await.map_err(Failure::failed)?;
         to_stdout(view::verdicts(&verdicts))?;
         if verdicts.iter().any(|verdict| !verdict.is_right) {
             return Err(Failure::failed("a scenario did not end as it must"));

@@ -2,10 +2,7 @@
 
 use bytes::Bytes;
 use http::{HeaderMap, Request, Response};
-
-use super::rig::{Crossing, Payment, Rig};
-use super::scenarios::Verdict;
-use super::{PAYMENT, TARGET};
+use sealane_bench::rig::{Crossing, PAYMENT, Payment, Rig, TARGET, Verdict};
 
 const WIDTH: usize = 72;
 
@@ -15,7 +12,7 @@ pub fn map(rig: &Rig) -> String {
         "Sealane demo, profile {}, all on 127.0.0.1\n\n  \
          caller --> proxy :{proxy} ==> tap :{tap} ==> gateway :{gateway} --> API :{api}\n  \
          (--> plain, ==> sealed; the tap stands for a CDN, a balancer and their logs)\n",
-        rig.profile
+        rig.profile_name()
     )
 }
 

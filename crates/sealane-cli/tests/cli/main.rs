@@ -1,5 +1,6 @@
 //! Tests of the real binary. They form one program, which is linked once.
 
+mod bench;
 mod config;
 mod envelopes;
 mod field_rules;

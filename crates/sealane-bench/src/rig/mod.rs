@@ -1,9 +1,12 @@
-//! The demo's four servers. The proxy and the gateway are the real ones.
+//! Four servers on loopback, for the demo and the studies. The proxy and the gateway are the real ones.
+
+mod parties;
+mod scenarios;
 
 use std::future::pending;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use bytes::Bytes;
 use http::header::{CONTENT_LENGTH, CONTENT_TYPE, HOST, TRANSFER_ENCODING};
@@ -12,10 +15,16 @@ use sealane_http::internal::*;
 use sealane_http::{Body, Client, EmbeddedStore, ReplayStore, StoreOptions};
 use tempfile::TempDir;
 
-use super::parties::{Parties, Shown};
-use super::{API_KEY, PAYMENT, TARGET};
-use crate::failure::{Context, Failure, Outcome};
+pub use self::parties::Profile;
+pub(crate) use self::parties::{Parties, Wire, seal_in_lane};
+pub use self::scenarios::Verdict;
+pub(crate) use self::scenarios::{SCENARIOS, passive_capture};
+use crate::{Error, Outcome};
 
+/// The card number is the networks' well-known test number.
+pub const PAYMENT: &str = r#"{"card":"4111111111111111","amount":"10.10","currency":"EUR"}"#;
+pub const TARGET: &str = "/payments?order=1042";
+const API_KEY: (&str, &str) = ("x-api-key", "demo-7f3a9c");
 const MAX_BODY: usize = 1 << 20;
 
 /// A request and its answer, as someone on the way saw them.
@@ -33,7 +42,7 @@ pub struct Payment {
 }
 
 /// What the tap does to the next request before it passes it on.
-pub type Meddling = Box<dyn FnOnce(&mut Request<Bytes>) + Send>;
+type Meddling = Box<dyn FnOnce(&mut Request<Bytes>) + Send>;
 
 #[derive(Default)]
 struct Notes {
@@ -45,7 +54,7 @@ struct Notes {
 }
 
 pub struct Rig {
-    pub profile: &'static str,
+    profile: Profile,
     pub proxy: Upstream,
     pub tap: Upstream,
     pub gateway: Upstream,
@@ -55,32 +64,33 @@ pub struct Rig {
     _state: TempDir,
 }
 
-fn start(handler: impl Handler) -> Outcome<Upstream> {
-    let bound = ListenAddress::Tcp(([127, 0, 0, 1], 0).into()).bind(0).or_failed("cannot listen on loopback")?;
+pub(crate) fn start(handler: impl Handler) -> Outcome<Upstream> {
+    let cannot_listen = |error| format!("cannot listen on loopback: {error}");
+    let bound = ListenAddress::Tcp(([127, 0, 0, 1], 0).into()).bind(0).map_err(cannot_listen)?;
     let url = format!("http://{}", bound.address);
-    let listener = bound.listen().or_failed("cannot listen on loopback")?;
+    let listener = bound.listen().map_err(cannot_listen)?;
     tokio::spawn(serve(listener, Arc::new(handler), ServerOptions::default(), pending::<()>()));
-    url.parse().and_then(|endpoint| Upstream::new(endpoint, &UpstreamOptions::default())).map_err(Failure::failed)
+    Ok(Upstream::new(url.parse()?, &UpstreamOptions::default())?)
 }
 
 async fn in_memory(request: Request<Body>) -> Outcome<Request<Bytes>> {
     let (mut head, body) = request.into_parts();
     head.headers.remove(TRANSFER_ENCODING);
-    Ok(Request::from_parts(head, body.bytes(MAX_BODY).await.map_err(Failure::failed)?))
+    Ok(Request::from_parts(head, body.bytes(MAX_BODY).await?))
 }
 
-pub async fn exchange(to: &Upstream, mut request: Request<Bytes>) -> Outcome<Crossing> {
+async fn exchange(to: &Upstream, mut request: Request<Bytes>) -> Outcome<Crossing> {
     request.headers_mut().remove(HOST);
     request.headers_mut().remove(CONTENT_LENGTH);
     let sent = to.send(request.clone().map(Body::from)).await;
-    let (mut head, body) = sent.map_err(|error| Failure::failed(format!("{}: {error:?}", to.endpoint())))?.into_parts();
+    let (mut head, body) = sent.map_err(|error| format!("{}: {error:?}", to.endpoint()))?.into_parts();
     head.headers.remove(TRANSFER_ENCODING);
-    Ok(Crossing { request, response: Response::from_parts(head, body.bytes(MAX_BODY).await.map_err(Failure::failed)?) })
+    Ok(Crossing { request, response: Response::from_parts(head, body.bytes(MAX_BODY).await?) })
 }
 
 fn or_error(answer: Outcome<Response<Bytes>>) -> Response<Body> {
     let failed =
-        |failure: Failure| Response::builder().status(500).body(failure.to_string().into()).expect("it is valid");
+        |failure: Error| Response::builder().status(500).body(failure.to_string().into()).expect("it is valid");
     answer.unwrap_or_else(failed).map(Body::from)
 }
 
@@ -92,7 +102,7 @@ async fn api(notes: Arc<Notes>, request: Request<Body>) -> Outcome<Response<Byte
     let receipt = serde_json::json!({ "id": format!("pay_{number}"), "status": "approved", "amount": amount.ok() });
     *notes.at_api.lock().expect("no holder panics") = Some(request);
     let response = Response::builder().status(StatusCode::CREATED).header(CONTENT_TYPE, "application/json");
-    response.body(format!("{receipt}\n").into()).map_err(Failure::failed)
+    Ok(response.body(format!("{receipt}\n").into())?)
 }
 
 /// Stands for the CDN, the balancer and their logs.
@@ -106,33 +116,40 @@ async fn tap(notes: Arc<Notes>, gateway: Upstream, request: Request<Body>) -> Ou
     Ok(crossing.response)
 }
 
-fn payment_request() -> Request<Bytes> {
+pub(crate) fn payment_request() -> Request<Bytes> {
     let request = Request::post(TARGET).header(CONTENT_TYPE, "application/json").header(API_KEY.0, API_KEY.1);
     request.body(Bytes::from_static(PAYMENT.as_bytes())).expect("it is valid")
 }
 
-impl Rig {
-    pub async fn start(shown: Shown) -> Outcome<Self> {
-        let parties = Parties::new(shown)?;
-        let (notes, state) = (Arc::<Notes>::default(), TempDir::new().or_failed("cannot make a temporary folder")?);
-        let store = Arc::new(EmbeddedStore::open(state.path(), StoreOptions::default()).or_failed("the replay store")?);
-        let (trust, opener) = parties.gateway()?;
-        let profile = opener.name();
+/// The bank's gateway before `api`, ready for requests, and the folder of its replay store.
+pub(crate) async fn start_gateway(parties: &Parties, api: Upstream, plain: Plain) -> Outcome<(Upstream, TempDir)> {
+    let state = TempDir::new().map_err(|error| format!("cannot make a temporary folder: {error}"))?;
+    let store = Arc::new(EmbeddedStore::open(state.path(), StoreOptions::default())?);
+    let settings = GatewaySettings {
+        trust: parties.trust.clone().into(),
+        profiles: vec![parties.gateway()],
+        routes: Routes::new(vec![Route { upstream: Some(api), plain, ..Route::default() }]),
+        base_path: String::new(),
+        cors_origins: Vec::new(),
+        uploads: UploadLimits::default(),
+    };
+    let gateway = start(Gateway::new(settings, store.clone()))?;
+    while !store.is_ready() {
+        tokio::time::sleep(Duration::from_millis(10)).await;
+    }
+    Ok((gateway, state))
+}
 
+impl Rig {
+    /// The servers run until the runtime ends.
+    pub async fn start(profile: Profile) -> Outcome<Self> {
+        let (parties, notes) = (Parties::new(profile)?, Arc::<Notes>::default());
         let seen = notes.clone();
         let api = start(move |request| {
             let seen = seen.clone();
             async move { or_error(api(seen, request).await) }
         })?;
-        let settings = GatewaySettings {
-            trust: trust.into(),
-            profiles: vec![opener],
-            routes: Routes::new(vec![Route { upstream: Some(api.clone()), ..Route::default() }]),
-            base_path: String::new(),
-            cors_origins: Vec::new(),
-            uploads: UploadLimits::default(),
-        };
-        let gateway = start(Gateway::new(settings, store.clone()))?;
+        let (gateway, state) = start_gateway(&parties, api.clone(), Plain::Refused).await?;
         let (seen, next) = (notes.clone(), gateway.clone());
         let tap = start(move |request| {
             let (seen, next) = (seen.clone(), next.clone());
@@ -145,42 +162,37 @@ impl Rig {
             allowed_origins: Vec::new(),
             is_remote: false,
         }))?;
-        while !store.is_ready() {
-            tokio::time::sleep(Duration::from_millis(10)).await;
-        }
         Ok(Self { profile, proxy, tap, gateway, api, parties, notes, _state: state })
     }
 
-    pub fn api_calls(&self) -> usize {
+    fn api_calls(&self) -> usize {
         self.notes.api_calls.load(Ordering::Relaxed)
     }
 
     fn last_crossing(&self) -> Outcome<Crossing> {
-        self.notes.on_wire.lock().expect("no holder panics").take().ok_or(Failure::failed("nothing crossed the wire"))
+        self.notes.on_wire.lock().expect("no holder panics").take().ok_or("nothing crossed the wire".into())
     }
 
     pub async fn pay(&self) -> Outcome<Payment> {
         let at_caller = exchange(&self.proxy, payment_request()).await?;
         let at_api = self.notes.at_api.lock().expect("no holder panics").take();
-        let failed =
-            || Failure::failed(format!("the payment failed: {}", String::from_utf8_lossy(at_caller.response.body())));
+        let failed = || format!("the payment failed: {}", String::from_utf8_lossy(at_caller.response.body()));
         Ok(Payment { at_api: at_api.ok_or_else(failed)?, on_wire: self.last_crossing()?, at_caller })
     }
 
     /// Pays through the proxy while the tap meddles, and gives what the gateway answered.
-    pub async fn pay_with(&self, meddling: Meddling) -> Outcome<Response<Bytes>> {
+    async fn pay_with(&self, meddling: Meddling) -> Outcome<Response<Bytes>> {
         *self.notes.meddling.lock().expect("no holder panics") = Some(meddling);
         exchange(&self.proxy, payment_request()).await?;
         Ok(self.last_crossing()?.response)
     }
 
-    /// The payment, rightly sealed by its real sender under a token made at `issued`.
-    pub fn seal_with_token_from(&self, issued: SystemTime) -> Outcome<Request<Bytes>> {
-        self.parties.seal_with_token_from(payment_request(), issued)
+    pub fn profile_name(&self) -> &'static str {
+        self.parties.gateway().name()
     }
 
     /// Shows each later crossing, for ever.
-    pub async fn watch(&self, show: impl Fn(Crossing) -> Outcome) -> Outcome {
+    pub async fn watch<E>(&self, show: impl Fn(Crossing) -> Result<(), E>) -> Result<(), E> {
         loop {
             self.notes.crossed.notified().await;
             self.last_crossing().into_iter().try_for_each(&show)?;

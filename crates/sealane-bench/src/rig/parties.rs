@@ -1,0 +1,212 @@
+//! A shop and its bank: their keys, and the two ends of one profile.
+
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use bytes::Bytes;
+use http::header::{AUTHORIZATION, CONTENT_TYPE};
+use http::{Request, request};
+use sealane::internal::envelope::{self, Heading, aes_ecc, ecies};
+use sealane::internal::jwe::{Claims, Coverage, Dialect, Layout, Recipient};
+use sealane::internal::{SharedSecret, json, random};
+use sealane::lane::{AcceptedLane, Lane, LaneOptions, MEDIA_TYPE, Piece, Stamp, Token};
+use sealane::{Identity, KeyFile, KeyKind, KeyUse, Peers, Policy, PublicIdentity, PublicKey, SecretKey};
+use sealane_http::internal::*;
+
+use crate::Outcome;
+
+const SHOP: &str = "shop";
+const JSON: &str = "application/json";
+const WHOLE: Layout = Layout { dialect: Dialect::Standard, member: None, coverage: Coverage::Whole };
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Profile {
+    Lane,
+    AesEcc,
+    Ecies,
+    Jwe,
+}
+
+/// What the shop seals with.
+enum Means {
+    Lane(PublicIdentity),
+    AesEcc(aes_ecc::Client),
+    Ecies(PublicKey),
+    Jwe(Recipient),
+}
+
+pub struct Parties {
+    shop: Identity,
+    means: Means,
+    /// The bank.
+    pub trust: Trust,
+}
+
+/// A sealed request, less its request line.
+pub struct Wire {
+    pub token: Option<String>,
+    pub media_type: &'static str,
+    pub body: Bytes,
+}
+
+fn own(identity: &Identity) -> OwnKeys {
+    OwnKeys { identity: identity.clone(), is_remote: false }
+}
+
+fn identity(profile: Profile) -> Outcome<Identity> {
+    if profile == Profile::Lane {
+        return Ok(Identity::generate()?);
+    }
+    let keys = [KeyUse::Encrypt, KeyUse::Sign].map(|usage| SecretKey::generate(KeyKind::P256, usage));
+    Ok(keys.into_iter().collect::<Result<KeyFile, _>>()?.identity()?)
+}
+
+fn heading(head: &request::Parts) -> Heading {
+    Heading { method: head.method.to_string(), target: head.uri.to_string(), headers: String::new() }
+}
+
+fn jwe_format() -> Arc<JweFormat> {
+    let (rules, limits) = (Vec::new(), BufferLimits::default());
+    Arc::new(JweFormat { dialect: Dialect::Standard, request_member: None, response_member: None, rules, limits })
+}
+
+pub fn seal_in_lane(lane: &Lane, head: &request::Parts, body: &[u8]) -> Outcome<Wire> {
+    let (mut sealer, _) = lane.seal(&Stamp::new(SystemTime::now()), head)?;
+    sealer.write(body);
+    Ok(Wire { token: Some(lane.token().into()), media_type: MEDIA_TYPE, body: sealer.finish(None)? })
+}
+
+impl Parties {
+    pub fn new(profile: Profile) -> Outcome<Self> {
+        let (shop, bank, mut peers) = (identity(profile)?, identity(profile)?, Peers::default());
+        let to = bank.public();
+        let means = match profile {
+            Profile::Lane => Means::Lane(to),
+            Profile::AesEcc => {
+                let secret = SharedSecret::parse(hex::encode(random::<32>()).as_bytes())?;
+                peers.add_secret(SHOP, &secret)?;
+                Means::AesEcc(aes_ecc::Client::new(SHOP, secret, &to, "")?)
+            }
+            Profile::Ecies => Means::Ecies(envelope::p256_key(&to)?.clone()),
+            Profile::Jwe => Means::Jwe(Recipient::new(Dialect::Standard, &to, None, (None, None))?),
+        };
+        if profile != Profile::AesEcc {
+            peers.add(SHOP, &shop.public())?;
+        }
+        Ok(Self { shop, means, trust: Trust { keys: own(&bank), peers, policy: Policy::default() } })
+    }
+
+    pub fn gateway(&self) -> Arc<dyn ServerProfile> {
+        let limits = BufferLimits::default();
+        match self.means {
+            Means::Lane(_) => Arc::new(LaneServer::new(LaneLimits::default())),
+            Means::AesEcc(_) => Arc::new(EnvelopeServer { kind: EnvelopeKind::AesEcc, limits }),
+            Means::Ecies(_) => Arc::new(EnvelopeServer { kind: EnvelopeKind::Ecies, limits }),
+            Means::Jwe(_) => Arc::new(JweServer { format: jwe_format(), respond_to: None, waived: Arc::default() }),
+        }
+    }
+
+    pub fn proxy(&self, next: &Upstream) -> Outcome<Arc<dyn ClientProfile>> {
+        let (keys, limits) = (own(&self.shop), BufferLimits::default());
+        Ok(match &self.means {
+            Means::Lane(to) => Arc::new(LaneClient::new(keys, to.clone(), LaneOptions::default(), next, None)?),
+            Means::AesEcc(client) => {
+                Arc::new(EnvelopeClient { sender: EnvelopeSender::AesEcc(client.clone()).into(), keys, limits })
+            }
+            Means::Ecies(to) => {
+                let sender = EnvelopeSender::Ecies { to: to.clone(), service: String::new() };
+                Arc::new(EnvelopeClient { sender: sender.into(), keys, limits })
+            }
+            Means::Jwe(to) => Arc::new(JweClient {
+                format: jwe_format(),
+                keys,
+                to: to.clone(),
+                signers: Some(self.trust.keys.identity.public()),
+                waives_claims: false,
+                service: String::new(),
+            }),
+        })
+    }
+
+    pub fn open_lane(&self, issued: SystemTime) -> Outcome<Lane> {
+        Ok(Lane::open(&self.shop, &self.trust.keys.identity.public(), &LaneOptions::default(), issued)?)
+    }
+
+    pub fn accept_lane(&self, token: &str) -> Outcome<AcceptedLane> {
+        let Trust { keys, peers, policy } = &self.trust;
+        Ok(Token::verify(token, peers, policy, SystemTime::now())?.accept(&keys.identity, policy)?)
+    }
+
+    /// The body, in pieces.
+    pub fn open_in_lane(&self, lane: &AcceptedLane, sealed: Bytes) -> Outcome<Vec<Bytes>> {
+        let mut arrival = lane.arrival();
+        arrival.push(sealed);
+        arrival.end();
+        let mut opener = arrival.authenticate(&self.trust.policy, SystemTime::now())?.ok_or("it is not whole")?.opener;
+        opener.head()?.ok_or("it has no head")?;
+        let mut pieces = Vec::new();
+        while let Piece::Data(data) = opener.body()?.ok_or("it has no end")? {
+            pieces.push(data);
+        }
+        Ok(pieces)
+    }
+
+    /// Seals as the shop does, under a token made at `issued`.
+    pub fn seal(&self, head: &request::Parts, body: &[u8], issued: SystemTime) -> Outcome<Wire> {
+        let envelope::Sealed { token, json, .. } = match &self.means {
+            Means::Lane(_) => return seal_in_lane(&self.open_lane(issued)?, head, body),
+            Means::Jwe(_) => return self.seal_jwe(head, body, Some(&self.shop), issued),
+            Means::AesEcc(client) => client.seal(&heading(head), body, issued)?,
+            Means::Ecies(to) => ecies::seal(&self.shop, to, "", &heading(head), body, issued)?,
+        };
+        Ok(Wire { token, media_type: JSON, body: json.into() })
+    }
+
+    fn seal_jwe(&self, head: &request::Parts, body: &[u8], by: Option<&Identity>, issued: SystemTime) -> Outcome<Wire> {
+        let Means::Jwe(to) = &self.means else { return Err("the profile is not jwe".into()) };
+        let claims = by.map(|_| Claims::request(head.method.as_str(), &head.uri.to_string(), "", to));
+        let sealed = WHOLE.seal((body, Some(JSON)), to, claims, by.unwrap_or(&self.shop), issued)?;
+        Ok(Wire { token: None, media_type: sealed.media_type.unwrap_or(JSON), body: sealed.body.into() })
+    }
+
+    /// A JWE to the bank from someone who is no peer, signed by them or not at all.
+    pub fn strangers_jwe(&self, head: &request::Parts, body: &[u8], is_signed: bool) -> Outcome<Wire> {
+        self.seal_jwe(head, body, Some(&identity(Profile::Jwe)?).filter(|_| is_signed), SystemTime::now())
+    }
+
+    /// Checks and opens as the bank's gateway does, short of the replay check. Gives the body, in pieces.
+    pub fn open(&self, head: &request::Parts, wire: Wire) -> Outcome<Vec<Bytes>> {
+        let (Trust { keys, peers, policy }, now) = (&self.trust, SystemTime::now());
+        let (bank, token, no_envelope) = (&keys.identity, wire.token.unwrap_or_default(), "it is no envelope");
+        let body = match self.means {
+            Means::Lane(_) => return self.open_in_lane(&self.accept_lane(&token)?, wire.body),
+            Means::AesEcc(_) => {
+                let envelope = aes_ecc::Envelope::parse(json::parse(&wire.body)?)?.ok_or(no_envelope)?;
+                envelope.open(aes_ecc::Token::verify(&token, peers, policy, now)?, &heading(head), bank, "")?.body
+            }
+            Means::Ecies(_) => {
+                let envelope = ecies::Envelope::parse(json::parse(&wire.body)?).ok_or(no_envelope)?;
+                envelope.open(&heading(head), bank, peers, policy, now)?.body
+            }
+            Means::Jwe(_) => {
+                let opened = WHOLE.open((&wire.body, None), bank, Ok(()), |nested| {
+                    nested.verify_request((head.method.as_str(), &head.uri.to_string()), (peers, &[]), policy, now)
+                })?;
+                opened.signed.map(|_| opened.body).ok_or("it is not signed")?
+            }
+        };
+        Ok(vec![body.into()])
+    }
+}
+
+impl Wire {
+    /// The outer request for the inner one that has `head`.
+    pub fn into_request(self, head: &request::Parts) -> Outcome<Request<Bytes>> {
+        let target = if self.media_type == MEDIA_TYPE { "/".into() } else { head.uri.to_string() };
+        let mut outer = Request::post(target).header(CONTENT_TYPE, self.media_type);
+        if let Some(token) = self.token {
+            outer = outer.header(AUTHORIZATION, format!("Bearer {token}"));
+        }
+        Ok(outer.body(self.body)?)
+    }
+}
