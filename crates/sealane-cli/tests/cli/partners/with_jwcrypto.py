@@ -26,7 +26,11 @@ def encrypt(payload, to, header):
 
 def seal(body, own, to, alg, enc, claims):
     signer, signed = key(own, "sig"), jws.JWS(body)
-    header = {"alg": "PS256" if signer["kty"] == "RSA" else "ES256", "kid": signer.thumbprint(), "iat": int(time.time())}
+    header = {
+        "alg": "PS256" if signer["kty"] == "RSA" else "ES256",
+        "kid": signer.thumbprint(),
+        "iat": int(time.time()),
+    }
     signed.add_signature(signer, protected=header | claims)
     header = {"alg": alg, "enc": enc, "cty": "JWT", "apu": "c2hvcA", "apv": "YXBp"}
     return encrypt(signed.serialize(compact=True), key(to, "enc", alg), header).encode()
