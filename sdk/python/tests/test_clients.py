@@ -130,8 +130,10 @@ def test_async_streams_and_cancellation(rig, server):
 
 
 def test_timeouts_are_the_libraries_own(connect, gateway):
-    with pytest.raises((httpx.ReadTimeout, requests.ReadTimeout)):
+    with pytest.raises((httpx.ReadTimeout, requests.ReadTimeout, requests.ConnectionError)) as caught:
         connect(gateway).get(f"{gateway}/events/never", timeout=0.05)
+    # Once the head has come, requests reports a timeout as a ConnectionError, with or without Sealane.
+    assert not isinstance(caught.value, requests.ConnectionError) or "Read timed out" in str(caught.value)
 
 
 def test_a_refusal_is_typed(rig, connect, server):

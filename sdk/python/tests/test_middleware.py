@@ -1,6 +1,7 @@
 import json
 import socket
 import sys
+import time
 
 import api as application
 import pytest
@@ -54,7 +55,11 @@ def test_an_exception_gives_a_sealed_500_and_reaches_the_log(rig, asgi, httpx_cl
     response = client.get("/fail")
     assert (response.status_code, response.text) == (500, "Internal Server Error")
     assert client.get("/hello").is_success
-    assert "RuntimeError: a secret in a traceback" in rig.logs[asgi].read_text()
+    # The server logs the exception after the answer has gone.
+    deadline = time.monotonic() + 60
+    while "RuntimeError: a secret in a traceback" not in rig.logs[asgi].read_text():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
 
 
 def test_cors(asgi):
