@@ -77,7 +77,7 @@ def nginx(upstreams: list[Server], tls: bool = False, prefix: str = "") -> Serve
     folders = "".join(f"{kind}_temp_path {kind};" for kind in ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"])
     secure = "ssl; ssl_protocols TLSv1.3; ssl_certificate tls.pem; ssl_certificate_key tls.key" if tls else ""
     Path(f"{port}.conf").write_text(f"""
-        daemon off; master_process off; pid {port}.pid; events {{ worker_connections 16000; }}
+        daemon off; master_process off; pid {port}.pid; events {{ worker_connections 16000; multi_accept on; }}
         http {{
             access_log off; keepalive_requests 100000000; {folders}
             upstream next {{ {members} keepalive 5000; keepalive_requests 100000000; }}

@@ -39,7 +39,9 @@ struct Shared {
     inner: Mutex<Inner>,
     /// Taken, after `inner` if both are, by whoever writes the state file.
     saved: Mutex<State>,
-    _lock: File,
+    /// Held while files are deleted, so that the folder is not handed on in the middle of that.
+    tidying: Mutex<()>,
+    lock: File,
 }
 
 struct Inner {
@@ -59,7 +61,7 @@ impl EmbeddedStore {
         Ok(Self(shared))
     }
 
-    /// Forces everything to disk, and refuses from then on. Dropping the store does the same.
+    /// Forces everything to disk, frees the folder, and refuses from then on. Dropping the store does the same.
     pub fn close(&self) -> io::Result<()> {
         self.0.close()
     }
@@ -117,7 +119,7 @@ impl Shared {
             false => table.insert(pair),
         })?;
         let (saved, inner) = (state.clone().into(), Inner { table, journal, state, is_closed: false }.into());
-        Ok(Self { folder: folder.into(), options, inner, saved, _lock: lock })
+        Ok(Self { folder: folder.into(), options, inner, saved, tidying: Mutex::default(), lock })
     }
 
     /// The clock is read under the lock, so that no sweep falls between the two halves of the check.
@@ -164,7 +166,7 @@ impl Shared {
     }
 
     fn delete_expired_files(&self, now_ms: u64) -> io::Result<()> {
-        let mut inner = self.inner.lock();
+        let (_tidying, mut inner) = (self.tidying.lock(), self.inner.lock());
         if inner.is_closed {
             return Ok(());
         }
@@ -177,7 +179,7 @@ impl Shared {
     }
 
     fn close(&self) -> io::Result<()> {
-        let mut inner = self.inner.lock();
+        let (_tidying, mut inner) = (self.tidying.lock(), self.inner.lock());
         if std::mem::replace(&mut inner.is_closed, true) {
             return Ok(());
         }
@@ -186,6 +188,8 @@ impl Shared {
         self.save(|state| {
             state.unsynced_in_boot = None;
             state.forgotten_until = state.forgotten_until.max(forgotten_until);
-        })
+        })?;
+        // The sweeper may keep this value alive a moment longer, and the folder must be free now.
+        self.lock.unlock()
     }
 }

@@ -75,7 +75,6 @@ fn a_clean_stop_needs_no_pause_after_a_reboot() {
     assert_eq!(admit(&store, 1, T0 + 50_000, T0), Ok(()));
     store.close().unwrap();
     assert_eq!(admit(&store, 2, T0, T0), Err(Code::ReplayStoreUnavailable));
-    drop(store);
     let store = open(folder.path(), "b", T0 + 100);
     assert_eq!(admit(&store, 1, T0 + 50_000, T0 + 100), Err(Code::Replayed));
     assert_eq!(admit(&store, 2, T0 + 100, T0 + 100), Ok(()));
