@@ -17,13 +17,19 @@ def take_turns(sides: dict[str, Callable[[], Json]], rounds: int) -> dict[str, J
     return {name: {key: median(run[name][key] for run in runs) for key in runs[0][name]} for name in sides}
 
 
-def load(server: Server, options: str) -> Json:
+def spend(server: Server, options: str) -> tuple[Json, float]:
     before = server.cpu_seconds()
     result = measure(f"{OTHERS} sealane-load load {server.url} {options}")
     if result["failures"]:
         raise SystemExit(f"{server.line}: {result}")
-    cpu = (server.cpu_seconds() - before) * 1e6 / result["right"]
-    return {"cpu": cpu, "rate": result["right"] / result["seconds"], "p50": result["p50"], "p99": result["p99"]}
+    return result, server.cpu_seconds() - before
+
+
+def load(server: Server, options: str, seconds: float) -> Json:
+    """A very short run is subtracted, so that TLS handshakes do not count as the cost of requests."""
+    (start, start_cpu), (whole, whole_cpu) = (spend(server, f"{options} --seconds {turn}") for turn in (0.01, seconds))
+    cpu = (whole_cpu - start_cpu) * 1e6 / (whole["right"] - start["right"])
+    return {"cpu": cpu, "rate": whole["right"] / whole["seconds"]}
 
 
 def gateway(api: Server, options: str = "--peers peers", core: str = ALONE) -> Server:
@@ -42,37 +48,26 @@ def cpu(api: Server, rounds: int, seconds: float) -> None:
         "gateway, Redis store": (with_redis, SEALED),
         "proxy": (proxy, ""),
     }
-    # Flat out, a side whose neighbours are slow wakes more often for each request. At one rate, all wake alike.
-    for title, pace in [("Flat out", ""), ("At 8,000 a second", "--rate 8000")]:
-        sides: dict[str, Callable[[], Json]] = {
-            name: partial(load, server, f"--seconds {seconds} {pace} {options}")
-            for name, (server, options) in servers.items()
-        }
-        results = take_turns(sides, rounds)
-        tls, plain = results["nginx, ending TLS 1.3"]["cpu"], results["nginx, plain"]["cpu"]
-        rows = [
-            [
-                name,
-                f"{side['cpu']:.1f}",
-                f"{side['cpu'] / tls:.2f}",
-                f"{side['cpu'] / plain:.2f}",
-                f"{side['rate']:,.0f}",
-            ]
-            for name, side in results.items()
-        ]
-        table([title, "CPU µs a request", "× nginx TLS", "× nginx plain", "Requests a second"], rows)
+    sides: dict[str, Callable[[], Json]] = {
+        name: partial(load, server, options, seconds) for name, (server, options) in servers.items()
+    }
+    results = take_turns(sides, rounds)
+    tls, plain = results["nginx, ending TLS 1.3"]["cpu"], results["nginx, plain"]["cpu"]
+    rows = [
+        [name, f"{side['cpu']:.1f}", f"{side['cpu'] / tls:.2f}", f"{side['cpu'] / plain:.2f}", f"{side['rate']:,.0f}"]
+        for name, side in results.items()
+    ]
+    table(["1 KiB each way", "CPU µs a request", "× nginx TLS", "× nginx plain", "Requests a second"], rows)
 
 
-def latency(api: Server, rounds: int, seconds: float) -> None:
-    peer, ours, rows = nginx([api], tls=True, prefix=ALONE), gateway(api), []
+def latency(api: Server, _: int, seconds: float) -> None:
+    sides, rows = [(nginx([api], tls=True, prefix=ALONE), "--ca tls.pem"), (gateway(api), SEALED)], []
     for connections in [100, 200, 500, 5000]:
-        options = f"--connections {connections} --ramp {connections / 500} --seconds {seconds}"
-        sides: dict[str, Callable[[], Json]] = {
-            "peer": partial(load, peer, f"{options} --ca tls.pem"),
-            "ours": partial(load, ours, f"{options} {SEALED}"),
-        }
-        results = take_turns(sides, max(1, rounds // 3)).values()
-        rows.append([f"{connections:,}", *(f"{side['p50']:.1f} / {side['p99']:.1f}" for side in results)])
+        # The ramp is as slow as nginx needs for its handshakes, and is the warm-up too.
+        options = f"--connections {connections} --ramp {connections / 125} --seconds {seconds}"
+        results = [spend(server, f"{options} {own}")[0] for server, own in sides]
+        cells = [f"{side['p50']:.1f} / {side['p99']:.1f}" if side["p50"] else "no answer in time" for side in results]
+        rows.append([f"{connections:,}", *cells])
     table(["Connections", "nginx TLS, p50 / p99 ms", "Gateway, p50 / p99 ms"], rows)
 
 
@@ -99,7 +94,7 @@ def growth(api: Server, _: int, seconds: float) -> None:
     rows = []
     for mib in [2, 20]:
         server = gateway(api)
-        spent = load(server, f"{SEALED} --connections 2 --seconds {seconds} --size {mib << 20}")["cpu"]
+        spent = load(server, f"{SEALED} --connections 2 --size {mib << 20}", seconds)["cpu"]
         rows.append(
             [f"Bodies of {mib} MiB each way", f"{spent / 1000:.1f} ms of CPU each", f"{server.mib('VmHWM'):.0f}"]
         )
@@ -109,7 +104,7 @@ def growth(api: Server, _: int, seconds: float) -> None:
         began = time.perf_counter()
         run(f"sealane gateway --check --listen 0 --upstream {api.url} --key api.key --peers peers-{count}")
         loading, server = time.perf_counter() - began, gateway(api, f"--peers peers-{count}")
-        memory, spent = server.mib(), load(server, f"{SEALED} --seconds {seconds}")["cpu"]
+        memory, spent = server.mib(), load(server, SEALED, seconds)["cpu"]
         rows.append([f"{count:,} peers", f"{loading:.2f} s to load; {spent:.1f} µs a request", f"{memory:.0f}"])
         server.kill()
     for count in [600_000, 6_000_000]:
