@@ -1,0 +1,59 @@
+import { once } from "node:events";
+import http from "node:http";
+import https from "node:https";
+import type { AddressInfo } from "node:net";
+import { buffer } from "node:stream/consumers";
+
+export interface Seen {
+  target: string;
+  headers: http.IncomingHttpHeaders;
+  body: Buffer;
+  answer: Buffer;
+}
+
+/** Stands where a CDN would, between the workers and the gateway: it sees all that TLS carries, and can lose it. */
+export class Tap {
+  readonly seen: Seen[] = [];
+  mode: "pass" | "lose-answers" | "lose-requests" = "pass";
+  private readonly server = http.createServer((request, response) => {
+    this.relay(request, response).catch(() => response.destroy());
+  });
+
+  constructor(
+    private readonly gateway: string,
+    private readonly ca: Buffer,
+  ) {}
+
+  async listen(): Promise<string> {
+    await once(this.server.listen(0, "127.0.0.1"), "listening");
+    return `http://127.0.0.1:${(this.server.address() as AddressInfo).port}`;
+  }
+
+  close(): void {
+    this.server.close().closeAllConnections();
+  }
+
+  /** All that it saw, with whatever looks like base64 decoded as well. */
+  transcript(): string {
+    const text = this.seen
+      .flatMap(({ target, headers, body, answer }) => [target, JSON.stringify(headers), body, answer].map(String))
+      .join("\n");
+    return [text, ...(text.match(/[\w+/-]{16,}/g) ?? []).map((run) => Buffer.from(run, "base64").toString())].join(
+      "\n",
+    );
+  }
+
+  private async relay(request: http.IncomingMessage, response: http.ServerResponse): Promise<void> {
+    const { mode } = this;
+    const { method, headers, url: target = "/" } = request;
+    const body = await buffer(request);
+    if (mode === "lose-requests") return void response.writeHead(503).end();
+
+    const onward = https.request(this.gateway + target, { method, headers, ca: this.ca }).end(body);
+    const [head] = (await once(onward, "response")) as [http.IncomingMessage];
+    const answer = await buffer(head);
+    this.seen.push({ target, headers, body, answer });
+    if (mode === "lose-answers") response.destroy();
+    else response.writeHead(head.statusCode ?? 502, head.headers).end(answer);
+  }
+}
