@@ -122,6 +122,12 @@ func foreignKeys(t *testing.T, s *server) {
 	thief.form["public_key"] = map[string]any{"keys": append(own.Keys[:1:1], theirs.Keys[1:]...)}
 	thief.signUp("thief").is(422, "device.public_key", "another device")
 	enrolled.call("GET /v1/users/thief", "").is(404, "unknown-account")
+
+	// A key that has been in use may be known to others, so it stays its device's after a revocation.
+	enrolled.call("DELETE /v1/devices/"+victim.id, "")
+	eventually(t, "the device is revoked", func() bool { return !exists(s.file("peers/" + victim.id + ".pub")) })
+	thief.signUp("thief").is(422, "device.public_key", "another device")
+	victim.open(victim.logIn("victim", secret)).call("GET /v1/balance", "").is(200)
 	if exists(s.file("peers/" + thief.id + ".pub")) {
 		t.Error("a refused device was enrolled")
 	}
@@ -175,7 +181,7 @@ func TestRecovery(t *testing.T) {
 	s.stop()
 	os.WriteFile(file(revoked), stale, 0o600)
 	os.Remove(file(kept))
-	s.up(s.url[strings.LastIndex(s.url, ":")+1:])
+	s.restart()
 	user.call("GET /v1/balance", "").is(200, `"balance":5,`)
 	gone.call("GET /v1/balance", "").isStopped()
 }

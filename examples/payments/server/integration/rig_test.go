@@ -86,6 +86,12 @@ func (s *server) up(port string) {
 	s.url = told.URL
 }
 
+// restart stops the server, if it runs, and starts it on the same port.
+func (s *server) restart() {
+	s.stop()
+	s.up(s.url[strings.LastIndex(s.url, ":")+1:])
+}
+
 func (s *server) file(name string) string { return filepath.Join(s.state, name) }
 
 func onBothProfiles(t *testing.T, test func(*testing.T, *server)) {

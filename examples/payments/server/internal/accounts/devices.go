@@ -34,7 +34,7 @@ type applicant struct {
 // TakeOver makes the service the keeper of the gateway's peers folder, and undoes what a crash left there.
 func (s *Service) TakeOver(folder peers.Folder) error {
 	all, err := database.All(s.db.Readers, func(k *devicekey.Keys) []any { return []any{&k.ID, &k.File} },
-		`SELECT id, keys FROM devices`)
+		`SELECT id, keys FROM devices WHERE id IN (SELECT device FROM enrolments)`)
 	if err != nil {
 		return err
 	}
@@ -94,8 +94,8 @@ func enrol(tx *sql.Tx, user int64, a applicant) (device, error) {
 	return enrolled, err
 }
 
-// revoke ends an enrolment and its sessions, and forgets a device that has no other. The gateway is told before the
-// commit, so a failure in between leaves the device untrusted.
+// revoke ends an enrolment and its sessions, and has the gateway forget a device that has no other. The gateway is
+// told before the commit, so a failure in between leaves the device untrusted.
 func (s *Service) revoke(user int64, id string) error {
 	s.peersMu.Lock()
 	defer s.peersMu.Unlock()
@@ -106,11 +106,9 @@ func (s *Service) revoke(user int64, id string) error {
 		} else if err != nil {
 			return err
 		}
-		err = tx.QueryRow(`DELETE FROM devices
-			WHERE id = ?1 AND NOT EXISTS (SELECT 1 FROM enrolments WHERE device = ?1) RETURNING id`, id).Scan(&id)
-		if errors.Is(err, sql.ErrNoRows) {
-			return nil
-		} else if err != nil {
+		var shared bool
+		err = tx.QueryRow(`SELECT EXISTS (SELECT 1 FROM enrolments WHERE device = ?)`, id).Scan(&shared)
+		if err != nil || shared {
 			return err
 		}
 		return s.peers.Remove(id)

@@ -8,6 +8,7 @@ CREATE TABLE users (
 ) STRICT;
 CREATE INDEX merchants ON users (name) WHERE merchant;
 
+-- A row outlives its enrolments. Nothing proves an encryption key, so one that was let go could be claimed by anyone.
 CREATE TABLE devices (
     id            TEXT PRIMARY KEY,
     encryption_id TEXT UNIQUE,
