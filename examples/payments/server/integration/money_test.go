@@ -50,6 +50,37 @@ func TestPaying(t *testing.T) {
 	})
 }
 
+// A try that was held up on the way must not succeed after its retry was refused.
+func TestARefusalIsFinal(t *testing.T) {
+	t.Parallel()
+	s := newServer(t, "lane")
+	d := s.newDevice(t)
+	payer := d.open(d.signUp("payer"))
+	const key = "Idempotency-Key"
+	try := func(replay string) {
+		t.Helper()
+		for _, got := range []answer{
+			payer.call("POST /v1/withdrawals", `{"amount":5}`, key, "no-funds").is(422, "insufficient-funds"),
+			payer.call("POST /v1/transfers", `{"to":"later","amount":5}`, key, "no-payee").is(404, "unknown-account"),
+		} {
+			if got.header.Get("Idempotent-Replay") != replay {
+				t.Errorf("%s: %v", got.request, got.header)
+			}
+		}
+	}
+	try("")
+	payer.call("POST /v1/deposits", `{"amount":100}`).is(201)
+	d.signUp("later").is(201)
+	s.restart()
+	payer = d.open(d.logIn("payer", secret))
+	try("true")
+	payer.call("POST /v1/transfers", `{"to":"savings","amount":5}`, key, "no-payee").is(409, "idempotency-conflict")
+
+	// What is wrong in the request itself is wrong at every try, so it leaves the key free.
+	payer.call("POST /v1/transfers", `{"to":"later","amount":0}`, key, "mistyped").is(422, `"invalid"`)
+	payer.call("POST /v1/transfers", `{"to":"later","amount":5}`, key, "mistyped").is(201, `"balance":95,`)
+}
+
 func TestBadInputChangesNothing(t *testing.T) {
 	t.Parallel()
 	d := newServer(t, "lane").newDevice(t)
@@ -74,6 +105,7 @@ func TestBadInputChangesNothing(t *testing.T) {
 		{"deposits", `{"amount":1,"to":"savings"}`, 422, "invalid", "to"},
 		{"deposits", `{"amount":1,"note":"` + "\xe9" + `"}`, 400, "invalid", "body"},
 		{"deposits", `{"amount":1,"note":"a\u0000"}`, 422, "invalid", "note"},
+		{"deposits", `{"amount":1,"note":"a\u2028b"}`, 422, "invalid", "note"},
 		{"deposits", `{"amount":1,"note":"` + strings.Repeat("é", 141) + `"}`, 422, "invalid", "note"},
 		{"deposits", `{"amount":1}` + strings.Repeat(" ", 40_000), 400, "invalid", "body"},
 		{"withdrawals", `{"amount":100000000}`, 422, "insufficient-funds", "amount"},
@@ -96,7 +128,7 @@ func TestBadInputChangesNothing(t *testing.T) {
 
 	for name, values := range map[string][]string{
 		"username": {"ab", "a b c", "../peers", strings.Repeat("a", 33)},
-		"name":     {" ", "two\nlines", strings.Repeat("a", 81)},
+		"name":     {" ", "two\nlines", "two\u2029paragraphs", strings.Repeat("a", 81)},
 		"password": {"too short", strings.Repeat("a", 257)},
 	} {
 		for _, value := range values {

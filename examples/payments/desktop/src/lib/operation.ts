@@ -5,11 +5,6 @@ import type { Entry, User } from "./api";
 import type { Call } from "./host";
 import type { Outcome, Unknown } from "./outcome";
 
-/**
- * How long a request that is held up on the way stays good at the gateway: twice its `skew`. The ledger keeps no record
- * of a refusal, so until then a lost try can still succeed after a later one was refused.
- */
-const SEAL_LIFETIME_MS = 120_000;
 /** The gateway takes a moment to see a newly enrolled key. */
 const TRIES_UNTIL_REVOKED = 3;
 
@@ -38,8 +33,6 @@ export interface Settler {
   store(operation: Operation | null): Promise<unknown>;
   /** Called after each try that proved nothing. The next one starts when it resolves. */
   pause(milliseconds: number, detail: string): Promise<void>;
-  /** Milliseconds, on a clock that is never set. */
-  now(): number;
   signal: AbortSignal;
 }
 
@@ -54,20 +47,22 @@ export async function begin(operation: Operation, settler: Settler): Promise<Set
   try {
     await settler.store(operation);
   } catch (reason) {
+    await settler.store(null).catch(() => undefined); // It may have got far enough for the next log-in to find it.
     return { outcome: { kind: "refused", detail: `Nothing was sent. ${String(reason)}` }, unsettled: false };
   }
   return settle(operation, settler, false);
 }
 
-/** Sends a stored operation until the service says what became of it, or the session ends. */
+/**
+ * Sends a stored operation until the service says what became of it, or the session ends. The service gives a key one
+ * outcome for good, so its refusal holds for every try. Only `no-session` comes before the key, and speaks of one try.
+ */
 export async function settle(operation: Operation, settler: Settler, triedBefore = true): Promise<Settlement> {
   const stopped = () => settler.signal.aborted;
-  /** When the latest try ended of which we do not know whether it arrived. */
-  let lastLost = triedBefore ? settler.now() : undefined;
+  let mayHaveRun = triedBefore;
   let turnedAway = 0;
 
   for (let tries = 0; !stopped(); tries++) {
-    const sentAt = settler.now();
     const outcome = await settler.send(operation);
     if (stopped()) break; // Nobody is there to be told; the next log-in asks again.
 
@@ -75,18 +70,16 @@ export async function settle(operation: Operation, settler: Settler, triedBefore
     turnedAway = revoked ? turnedAway + 1 : 0;
     let doubt: string;
     if (outcome.kind === "unknown" || (revoked && turnedAway < TRIES_UNTIL_REVOKED)) {
-      lastLost = settler.now();
+      mayHaveRun = true;
       doubt = outcome.kind === "unknown" ? outcome.detail : "The bank does not recognise this device.";
-    } else if (outcome.kind === "signed-out" && lastLost !== undefined) {
+    } else if (outcome.kind === "signed-out" && mayHaveRun) {
       return { outcome, unsettled: true };
-    } else if (outcome.kind === "refused" && lastLost !== undefined && sentAt - lastLost < SEAL_LIFETIME_MS) {
-      doubt = `${outcome.detail} An earlier try may still be on its way; in about two minutes it will be certain.`;
     } else {
       try {
         await settler.store(null);
         return { outcome, unsettled: false };
       } catch (reason) {
-        doubt = String(reason); // While it is stored it can be sent again, so even a refusal is not final.
+        doubt = String(reason); // While it is stored, the next log-in would send it again.
       }
     }
     await settler.pause(backoff(tries), doubt);

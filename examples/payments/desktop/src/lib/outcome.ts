@@ -2,7 +2,7 @@
 
 import type { Answer } from "./host";
 
-/** The service said no, and changed nothing. */
+/** The service said no, and no money moved. */
 export interface Refused {
   kind: "refused";
   detail: string;

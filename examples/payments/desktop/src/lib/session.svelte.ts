@@ -74,6 +74,7 @@ export class Session {
       this.storeError = String(reason);
       return;
     }
+    if (this.resumed) return; // Two loops would each clear the store, the second perhaps of a newer operation.
     this.storeError = undefined;
     this.resumed = true;
     if (!operation) return;
@@ -120,7 +121,6 @@ export class Session {
           this.retryNow = resolve;
           setTimeout(resolve, milliseconds);
         }),
-      now: () => performance.now(),
       signal: this.ending.signal,
     };
   }

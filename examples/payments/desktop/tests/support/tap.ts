@@ -11,10 +11,12 @@ export interface Seen {
   answer: Buffer;
 }
 
-/** Stands where a CDN would, between the workers and the gateway: it sees all that TLS carries, and can lose it. */
+/** Stands where a CDN would, between workers and gateway: it sees all that TLS carries, and can lose or delay it. */
 export class Tap {
   readonly seen: Seen[] = [];
   mode: "pass" | "lose-answers" | "lose-requests" = "pass";
+  /** Each delivers a lost request after all, and gives the head of the gateway's answer. */
+  readonly lost: (() => Promise<http.IncomingMessage>)[] = [];
   private readonly server = http.createServer((request, response) => {
     this.relay(request, response).catch(() => response.destroy());
   });
@@ -47,10 +49,16 @@ export class Tap {
     const { mode } = this;
     const { method, headers, url: target = "/" } = request;
     const body = await buffer(request);
-    if (mode === "lose-requests") return void response.writeHead(503).end();
+    const deliver = async () => {
+      const onward = https.request(this.gateway + target, { method, headers, ca: this.ca }).end(body);
+      return ((await once(onward, "response")) as [http.IncomingMessage])[0];
+    };
+    if (mode === "lose-requests") {
+      this.lost.push(deliver);
+      return void response.writeHead(503).end();
+    }
 
-    const onward = https.request(this.gateway + target, { method, headers, ca: this.ca }).end(body);
-    const [head] = (await once(onward, "response")) as [http.IncomingMessage];
+    const head = await deliver();
     const answer = await buffer(head);
     this.seen.push({ target, headers, body, answer });
     if (mode === "lose-answers") response.destroy();

@@ -28,7 +28,6 @@ function scripted(...answers: (Answer | null)[]) {
     },
     store: (operation) => Promise.resolve(steps.push(operation ? "store" : "forget")),
     pause: (milliseconds) => Promise.resolve(void pauses.push(milliseconds)),
-    now: () => pauses.reduce((sum, pause) => sum + pause, 0),
     signal: ending.signal,
   };
   return { settler, steps, pauses };
@@ -54,20 +53,17 @@ test("stores, sends under one key for as long as the outcome is unknown, and the
   expect(pauses.at(-1)).toBeLessThanOrEqual(30_000);
 });
 
-test("a refusal after a lost try is final only once that try has expired", async () => {
-  const late = scripted(null, NO_FUNDS, CREATED);
-  expect(await begin(OPERATION, late.settler)).toMatchObject({ outcome: { kind: "ok" } });
-
-  const { settler } = scripted(null, ...Array<Answer>(20).fill(NO_FUNDS));
-  expect(await begin(OPERATION, settler)).toMatchObject({ outcome: { kind: "refused" }, unsettled: false });
-  expect(settler.now()).toBeGreaterThanOrEqual(120_000);
-  expect(settler.now()).toBeLessThanOrEqual(150_000);
-});
-
-test("a refusal of the first try is final", async () => {
-  const { settler, steps } = scripted(NO_FUNDS);
-  expect(await begin(OPERATION, settler)).toMatchObject({ outcome: { kind: "refused" }, unsettled: false });
-  expect(steps.at(-1)).toBe("forget");
+test("a refusal is final at once, even after a lost try", async () => {
+  for (const [start, answers] of [
+    [begin, [NO_FUNDS]],
+    [begin, [null, NO_FUNDS]],
+    [settle, [NO_FUNDS]],
+  ] as const) {
+    const { settler, steps, pauses } = scripted(...answers);
+    expect(await start(OPERATION, settler)).toMatchObject({ outcome: { kind: "refused" }, unsettled: false });
+    expect(steps.at(-1)).toBe("forget");
+    expect(pauses).toHaveLength(answers.length - 1);
+  }
 });
 
 test("a lost session drops the operation only if it cannot have run", async () => {
@@ -96,4 +92,14 @@ test("what cannot be stored is not sent, and what cannot be forgotten is not fin
   expect(await begin(OPERATION, { ...settler, store })).toMatchObject({ outcome: { kind: "refused" } });
   expect(steps).toEqual([]);
   expect(await settle(OPERATION, { ...settler, store })).toEqual({ outcome: null, unsettled: true });
+});
+
+test("an operation whose storing failed halfway is not left for the next log-in to send", async () => {
+  let stored: Operation | null = null;
+  const store = (operation: Operation | null) => {
+    stored = operation;
+    return Promise.reject(new Error("The folder could not be synced."));
+  };
+  expect(await begin(OPERATION, { ...scripted().settler, store })).toMatchObject({ outcome: { kind: "refused" } });
+  expect(stored).toBeNull();
 });

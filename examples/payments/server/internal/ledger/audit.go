@@ -24,6 +24,7 @@ var checks = []string{
 		OR NOT EXISTS (SELECT 1 FROM entries WHERE account = target AND txn = id AND amount = t.amount)`,
 	`SELECT format('transaction %d has an entry for the stranger %d', txn, account)
 		FROM entries JOIN transactions ON id = txn WHERE account NOT IN (source, target)`,
+	`SELECT format('transaction %d was also refused', id) FROM refusals JOIN transactions USING (owner, idempotency_key)`,
 }
 
 // Report is what an audit found. The ledger is sound if it has no faults.

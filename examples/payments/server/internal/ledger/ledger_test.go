@@ -16,7 +16,7 @@ import (
 )
 
 func user(id int) directory.User {
-	return directory.User{ID: int64(id), Username: fmt.Sprint("user", id)}
+	return directory.User{ID: int64(id), Username: fmt.Sprint("user", id), Name: fmt.Sprint("User ", id)}
 }
 
 // funded has the accounts 1 to n, with 100 each.
@@ -78,6 +78,18 @@ func TestRacingCopiesOfAnOrderRunOnce(t *testing.T) {
 	if firsts != 1 {
 		t.Errorf("%d receipts were not replays", firsts)
 	}
+	expectKeyTaken(t, l, order)
+	expectBalance(t, l, 2, 100)
+
+	// This try looked its payee up before the sign-up, and was overtaken.
+	order.Other = directory.User{Username: order.Other.Username}
+	if late, err := l.Post(t.Context(), order); err != nil || !reflect.DeepEqual(late, Receipt{history[0], true}) {
+		t.Errorf("%+v, %v", late, err)
+	}
+}
+
+func expectKeyTaken(t *testing.T, l *Ledger, order Order) {
+	t.Helper()
 	for _, change := range []func(*Order){
 		func(o *Order) { o.Amount-- },
 		func(o *Order) { o.Note = "" },
@@ -90,7 +102,36 @@ func TestRacingCopiesOfAnOrderRunOnce(t *testing.T) {
 			t.Errorf("%+v: %v", other, err)
 		}
 	}
-	expectBalance(t, l, 2, 100)
+}
+
+func TestARefusalOutlastsItsCause(t *testing.T) {
+	for reason, cause := range map[Refusal]struct {
+		payee    directory.User
+		balances [2]int64
+	}{
+		ErrUnknownPayee:      {directory.User{Username: user(2).Username}, [2]int64{100, 100}},
+		ErrInsufficientFunds: {user(2), [2]int64{49, 100}},
+		ErrBalanceLimit:      {user(2), [2]int64{100, MaxBalance}},
+	} {
+		l, _ := funded(t, 2)
+		const setBalances = `UPDATE accounts SET balance = iif(id = 1, ?, ?) WHERE id != 0`
+		l.db.Writer.Exec(setBalances, cause.balances[0], cause.balances[1])
+		order := Order{Owner: user(1), Key: "key", Kind: Transfer, Other: cause.payee, Amount: 50, Note: "half"}
+		for _, replayed := range []bool{false, true} {
+			if receipt, err := l.Post(t.Context(), order); err != reason || receipt != (Receipt{Replayed: replayed}) {
+				t.Errorf("got %+v and %v, want %v", receipt, err, reason)
+			}
+			l.db.Writer.Exec(setBalances, 100, 100)
+			order.Other = user(2)
+		}
+		expectKeyTaken(t, l, order)
+		expectBalance(t, l, 1, 100)
+
+		order.Owner, order.Other = order.Other, order.Owner
+		if _, err := l.Post(t.Context(), order); err != nil {
+			t.Error("another account's key of the same name:", err)
+		}
+	}
 }
 
 func TestRandomOrdersMatchTheirReceipts(t *testing.T) {
@@ -135,9 +176,10 @@ func TestAFailedCommitAcknowledgesNothing(t *testing.T) {
 	l, _ := funded(t, 1)
 	good := &posting{Order: Order{Owner: user(1), Key: "a", Kind: Withdrawal, Amount: 1}, done: make(chan struct{})}
 	bad := &posting{Order: Order{Owner: user(1), Key: "b", Kind: "unknown", Amount: 1}, done: make(chan struct{})}
-	l.commit([]*posting{good, bad})
-	if good.err == nil || good.receipt.ID != 0 {
-		t.Errorf("%+v", good)
+	refused := &posting{Order: Order{Owner: user(1), Key: "c", Kind: Withdrawal, Amount: 101}, done: make(chan struct{})}
+	l.commit([]*posting{good, refused, bad})
+	if good.err == nil || good.receipt.ID != 0 || refused.err != good.err {
+		t.Errorf("%+v, %+v", good, refused)
 	}
 	expectBalance(t, l, 1, 100)
 }
@@ -154,6 +196,7 @@ func TestABalanceHasALimit(t *testing.T) {
 
 func TestTheSchemaDefendsItself(t *testing.T) {
 	l, _ := funded(t, 2)
+	l.Post(t.Context(), Order{Owner: user(1), Key: "refused", Kind: Withdrawal, Amount: 101})
 	for statement, cause := range map[string]string{
 		`INSERT INTO transactions VALUES (NULL, 1, 'k', 'transfer', 1, 2, 101, '', 0)`:     "CHECK",
 		`INSERT INTO transactions VALUES (NULL, 1, 'k', 'transfer', 1, 2, -1, '', 0)`:      "CHECK",
@@ -161,6 +204,7 @@ func TestTheSchemaDefendsItself(t *testing.T) {
 		`INSERT INTO transactions VALUES (NULL, 1, 'k', 'transfer', 1, 2, 0.5, '', 0)`:     "REAL",
 		`INSERT INTO transactions VALUES (NULL, 1, 'opening', 'transfer', 1, 2, 1, '', 0)`: "UNIQUE",
 		`UPDATE entries SET amount = 0`: "only grows",
+		`DELETE FROM refusals`:          "only grows",
 		`DELETE FROM transactions`:      "only grows",
 	} {
 		if _, err := l.db.Writer.Exec(statement); err == nil || !strings.Contains(err.Error(), cause) {
@@ -177,6 +221,7 @@ func TestTheAuditFindsDamage(t *testing.T) {
 		`INSERT INTO entries VALUES (1, 2, 0, 100)`:                                  "entry for the stranger 1",
 		`DROP TRIGGER fix_entries; UPDATE entries SET balance = 7 WHERE account = 2`: "account 2 shows a wrong balance",
 		`DROP TRIGGER fix_transactions; UPDATE transactions SET amount = 1`:          "lacks one of its two entries",
+		`INSERT INTO refusals VALUES (1, 'opening', 'deposit', '', 100, '', '', 0)`:  "transaction 1 was also refused",
 		`PRAGMA foreign_keys = off; DELETE FROM accounts WHERE id = 1`:               "missing row of accounts",
 		`PRAGMA ignore_check_constraints = on; UPDATE accounts SET balance = -1`:     "account 1 is overdrawn",
 	} {

@@ -4,36 +4,46 @@ import (
 	"context"
 	"database/sql"
 	"errors"
-	"time"
 
-	"sealane/examples/payments/internal/database"
 	"sealane/examples/payments/internal/directory"
 )
 
-// An order that is refused changes nothing, and does not use up its key.
+// These follow from the order and its key alone, so every try gets them. Nothing is stored.
 var (
-	ErrAmount            = errors.New("the amount is out of range")
-	ErrSameAccount       = errors.New("an account cannot pay itself")
-	ErrInsufficientFunds = errors.New("the balance is too low")
-	ErrBalanceLimit      = errors.New("the receiving balance would be too high")
-	ErrKeyReused         = errors.New("the idempotency key belongs to another order")
+	ErrAmount      = errors.New("the amount is out of range")
+	ErrSameAccount = errors.New("an account cannot pay itself")
+	ErrKeyReused   = errors.New("the idempotency key belongs to another order")
 )
+
+// Refusal is a reason that could pass with time. It is stored under the order's key, or a try that was held up on the
+// way could succeed after its retry was refused.
+type Refusal string
+
+// The refusals, as they are stored.
+const (
+	ErrUnknownPayee      Refusal = "unknown-payee"
+	ErrInsufficientFunds Refusal = "insufficient-funds"
+	ErrBalanceLimit      Refusal = "balance-limit"
+)
+
+func (r Refusal) Error() string { return "the order is refused: " + string(r) }
 
 const maxBatch = 512
 
 // Order asks for a transaction.
 type Order struct {
 	Owner directory.User
-	// Key names the order among its owner's. However often an order is posted, it is carried out once.
+	// Key names the order among its owner's. However often an order is posted, it is decided once.
 	Key  string
 	Kind Kind
 	// Other is who is paid. For a deposit or a withdrawal it is the zero User, which stands for the world outside.
+	// A payee who does not exist has only a Username.
 	Other  directory.User
 	Amount int64
 	Note   string
 }
 
-// Receipt is the owner's entry, and whether an earlier posting made it.
+// Receipt is the owner's entry, and whether an earlier posting decided the order. Beside a Refusal it has no entry.
 type Receipt struct {
 	Entry
 	Replayed bool
@@ -46,8 +56,8 @@ type posting struct {
 	done    chan struct{}
 }
 
-// Post returns once the transaction is on the disk. After an error other than this package's own, the outcome is
-// unknown: post the same order again.
+// Post returns once the transaction or the Refusal is on the disk. After an error other than this package's own, the
+// outcome is unknown: post the same order again.
 func (l *Ledger) Post(ctx context.Context, order Order) (Receipt, error) {
 	if order.Amount < 1 || order.Amount > MaxAmount {
 		return Receipt{}, ErrAmount
@@ -109,61 +119,4 @@ func (l *Ledger) commit(batch []*posting) {
 		}
 		close(p.done)
 	}
-}
-
-// apply sets the posting's receipt, or its refusal. An error is the database's, and fails the whole batch.
-func (p *posting) apply(tx *sql.Tx) error {
-	source, target, change := p.Owner, p.Other, -p.Amount
-	if p.Kind == Deposit {
-		source, target, change = p.Other, p.Owner, p.Amount
-	}
-	var earlier, sourceBalance, targetBalance sql.NullInt64
-	err := tx.QueryRow(`SELECT (SELECT id FROM transactions WHERE owner = ? AND idempotency_key = ?),
-		(SELECT balance FROM accounts WHERE id = ?), (SELECT balance FROM accounts WHERE id = ?)`,
-		p.Owner.ID, p.Key, source.ID, target.ID).Scan(&earlier, &sourceBalance, &targetBalance)
-	if err != nil {
-		return err
-	}
-
-	entry := Entry{Kind: p.Kind, Amount: change, Note: p.Note}
-	if p.Other.ID != 0 {
-		entry.Counterparty = new(p.Other.Profile())
-	}
-	switch {
-	case earlier.Valid:
-		err = tx.QueryRow(`SELECT id, balance, at FROM transactions t JOIN entries ON account = owner AND txn = id
-			WHERE id = ? AND (kind, source, target, t.amount, note) = (?, ?, ?, ?, ?)`,
-			earlier, p.Kind, source.ID, target.ID, p.Amount, p.Note).
-			Scan(&entry.ID, &entry.Balance, (*database.UnixTime)(&entry.At))
-		if errors.Is(err, sql.ErrNoRows) {
-			p.err = ErrKeyReused
-			return nil
-		}
-		p.receipt = Receipt{Entry: entry, Replayed: true}
-		return err
-	case source.ID != 0 && sourceBalance.Int64 < p.Amount:
-		p.err = ErrInsufficientFunds
-		return nil
-	case targetBalance.Int64 > MaxBalance-p.Amount:
-		p.err = ErrBalanceLimit
-		return nil
-	case !targetBalance.Valid: // An account is opened by the first money that it gets.
-		_, err = tx.Exec(`INSERT INTO accounts (id, username, name) VALUES (?, ?, ?)`, target.ID, target.Username, target.Name)
-		if err != nil {
-			return err
-		}
-	}
-
-	entry.At, entry.Balance = time.Now().UTC().Truncate(time.Second), sourceBalance.Int64+change
-	if p.Kind == Deposit {
-		entry.Balance = targetBalance.Int64 + change
-	}
-	inserted, err := tx.Exec(`INSERT INTO transactions VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)`,
-		p.Owner.ID, p.Key, p.Kind, source.ID, target.ID, p.Amount, p.Note, entry.At.Unix())
-	if err != nil {
-		return err
-	}
-	entry.ID, err = inserted.LastInsertId()
-	p.receipt = Receipt{Entry: entry}
-	return err
 }

@@ -35,6 +35,19 @@ CREATE TABLE entries (
     PRIMARY KEY (account, txn)
 ) STRICT, WITHOUT ROWID;
 
+-- Orders that the state of the moment refused. A key is here or in transactions, and keeps that outcome for good.
+CREATE TABLE refusals (
+    owner           INTEGER NOT NULL,
+    idempotency_key TEXT NOT NULL,
+    kind            TEXT NOT NULL,
+    payee           TEXT NOT NULL, -- The username that the order gave, which may be nobody's.
+    amount          INTEGER NOT NULL,
+    note            TEXT NOT NULL,
+    reason          TEXT NOT NULL,
+    at              INTEGER NOT NULL, -- Unix seconds.
+    PRIMARY KEY (owner, idempotency_key)
+) STRICT, WITHOUT ROWID;
+
 -- A transaction cannot be written without both of its entries.
 CREATE TRIGGER double_entry AFTER INSERT ON transactions BEGIN
     UPDATE accounts SET balance = balance - new.amount WHERE id = new.source;
@@ -47,3 +60,5 @@ CREATE TRIGGER keep_transactions BEFORE DELETE ON transactions BEGIN SELECT rais
 CREATE TRIGGER fix_transactions BEFORE UPDATE ON transactions BEGIN SELECT raise(ABORT, 'the ledger only grows'); END;
 CREATE TRIGGER keep_entries BEFORE DELETE ON entries BEGIN SELECT raise(ABORT, 'the ledger only grows'); END;
 CREATE TRIGGER fix_entries BEFORE UPDATE ON entries BEGIN SELECT raise(ABORT, 'the ledger only grows'); END;
+CREATE TRIGGER keep_refusals BEFORE DELETE ON refusals BEGIN SELECT raise(ABORT, 'the ledger only grows'); END;
+CREATE TRIGGER fix_refusals BEFORE UPDATE ON refusals BEGIN SELECT raise(ABORT, 'the ledger only grows'); END;

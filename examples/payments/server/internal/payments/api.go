@@ -98,19 +98,17 @@ func (s service) post(kind ledger.Kind, payeeField string) web.Handler {
 		if err := cmp.Or(err, badOrder); err != nil {
 			return err
 		}
-		order.Owner = parties.Caller
-		if payeeField != "" {
-			if parties.Other == nil || parties.Other.Merchant != (kind == ledger.Payment) {
-				return unknownPayee(kind, payeeField)
-			}
+		// Even an order for nobody goes to the ledger, which alone knows what became of its key.
+		order.Owner, order.Other = parties.Caller, directory.User{Username: payee}
+		if parties.Other != nil && parties.Other.Merchant == (kind == ledger.Payment) {
 			order.Other = *parties.Other
 		}
 		receipt, err := s.ledger.Post(r.Context(), order)
-		if err != nil {
-			return explain(err, payeeField)
-		}
 		if receipt.Replayed {
 			w.Header().Set("Idempotent-Replay", "true")
+		}
+		if err != nil {
+			return explain(err, kind, payeeField)
 		}
 		return web.Reply(w, http.StatusCreated, receipt.Entry)
 	}
@@ -154,8 +152,10 @@ func unknownPayee(kind ledger.Kind, field string) error {
 	return &web.Problem{Status: http.StatusNotFound, Code: "unknown-account", Detail: detail, Field: field}
 }
 
-func explain(err error, payeeField string) error {
+func explain(err error, kind ledger.Kind, payeeField string) error {
 	switch err {
+	case ledger.ErrUnknownPayee:
+		return unknownPayee(kind, payeeField)
 	case ledger.ErrAmount:
 		return web.Invalid("amount", fmt.Sprintf("The amount must be from 1 to %d minor units.", ledger.MaxAmount))
 	case ledger.ErrSameAccount:

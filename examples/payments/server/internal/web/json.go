@@ -31,7 +31,8 @@ func Read(w http.ResponseWriter, r *http.Request, into any) error {
 		body, _, err = transform.Bytes(textunicode.BOMOverride(transform.Nop), body)
 	}
 	if err != nil {
-		return Malformed("body", "The body could not be read to its end.")
+		// Not a refusal: the fault is the way's, and another try of the same order may have arrived whole.
+		return fmt.Errorf("reading the body: %w", err)
 	}
 	if err := json.Unmarshal(body, into, json.RejectUnknownMembers(true)); err != nil {
 		return explain(err)
@@ -79,11 +80,13 @@ func CheckLine(field, text string, shortest, longest int) error {
 		return Invalid(field, fmt.Sprintf("The %s needs %d to %d characters.", label, shortest, longest))
 	case length > longest:
 		return Invalid(field, fmt.Sprintf("The %s can have at most %d characters.", label, longest))
-	case strings.ContainsFunc(text, unicode.IsControl):
+	case strings.ContainsFunc(text, breaksLine):
 		return Invalid(field, fmt.Sprintf("The %s cannot have line breaks, tabs or other control characters.", label))
 	}
 	return nil
 }
+
+func breaksLine(c rune) bool { return unicode.In(c, unicode.Cc, unicode.Zl, unicode.Zp) }
 
 // Reply sends a JSON answer.
 func Reply(w http.ResponseWriter, status int, answer any) error {
