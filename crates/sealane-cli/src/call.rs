@@ -75,7 +75,7 @@ impl Call {
                 return Err(Failure::usage("the URL must start with http:// or https://, or --base be given"));
             }
         };
-        let client = self.sender.client(&base, &self.sender.own.read_once()?)?;
+        let client = self.sender.client(&base, &self.sender.own.read_once()?, None)?;
         let runtime = runtime(1)?;
         let outcome = runtime.block_on(async {
             let response = client.send(self.request(uri)?).await.map_err(explain)?;

@@ -4,9 +4,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use clap::Args;
+use clap::{Args, value_parser};
 use sealane_http::internal::tls::ServerConfig;
-use sealane_http::internal::{Endpoint, OwnKeys, Proxy, ProxySettings, ServerOptions};
+use sealane_http::internal::{Endpoint, ListenAddress, OwnKeys, Proxy, ProxySettings, ServerOptions, WireLog};
 
 use crate::config::{self, required, values};
 use crate::failure::{Failure, Outcome};
@@ -36,6 +36,10 @@ pub struct ProxyArgs {
     #[arg(long, value_name = "ORIGIN", value_parser = values::origin)]
     allow_origin: Vec<String>,
 
+    /// Keep the last N exchanges as they crossed the wire, for /wire on --admin unix:PATH
+    #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..=1000), help_heading = "Operation")]
+    keep_wire: Option<u16>,
+
     #[command(flatten)]
     listen: ListenArgs,
 
@@ -60,7 +64,21 @@ impl ProxyArgs {
         self.process.config.iter().chain(self.sender.files()).chain(self.tls.files())
     }
 
-    fn build(&self, keys: &OwnKeys) -> Outcome<(ProxySettings, Option<Arc<ServerConfig>>)> {
+    fn wire_log(&self) -> Outcome<Option<Arc<WireLog>>> {
+        if self.keep_wire.is_some() && !matches!(self.listen.admin, Some(ListenAddress::Unix(_))) {
+            return Err(Failure::usage(
+                "--keep-wire needs --admin unix:PATH: it shows tokens and whatever a profile leaves unsealed, \
+                 and any user of this machine can reach a port",
+            ));
+        }
+        Ok(self.keep_wire.map(|count| WireLog::new(count.into()).into()))
+    }
+
+    fn build(
+        &self,
+        keys: &OwnKeys,
+        wire_log: Option<Arc<WireLog>>,
+    ) -> Outcome<(ProxySettings, Option<Arc<ServerConfig>>)> {
         let address = self.listen.address()?;
         if !address.is_local() && !self.allow_remote {
             return Err(Failure::usage(format!(
@@ -71,7 +89,7 @@ impl ProxyArgs {
         let without_port =
             |name: &String| name.parse::<http::uri::Authority>().map_or(name.clone(), |a| a.host().into());
         let settings = ProxySettings {
-            client: self.sender.client(required(self.upstream.as_ref(), "upstream")?, keys)?,
+            client: self.sender.client(required(self.upstream.as_ref(), "upstream")?, keys, wire_log)?,
             uploads: self.listen.uploads(),
             allowed_hosts: self.allow_host.iter().map(without_port).collect(),
             allowed_origins: self.allow_origin.clone(),
@@ -86,7 +104,8 @@ impl ProxyArgs {
         args.process.start_logging();
         stamps.changed(args.files());
         let keys = KeySource::open(&args.sender.own)?;
-        let (settings, tls) = args.build(&keys.keys)?;
+        let wire_log = args.wire_log()?;
+        let (settings, tls) = args.build(&keys.keys, wire_log.clone())?;
         if args.process.check {
             eprintln!("The proxy's options and files are in order.");
             return Ok(());
@@ -99,8 +118,15 @@ impl ProxyArgs {
             let readiness =
                 move || has_keys.load(Ordering::Relaxed).then_some(()).ok_or("the key worker is unavailable");
             args.sender.own.reader.continue_unattended(&args.sender.own.reader.clone());
-            reload::start(Running { args, stamps, keys, proxy: proxy.clone(), options: options.clone() })?;
-            listen.serve(listen.bind()?, proxy, options, Arc::new(readiness), signals).await
+            reload::start(Running {
+                args,
+                stamps,
+                keys,
+                proxy: proxy.clone(),
+                options: options.clone(),
+                wire_log: wire_log.clone(),
+            })?;
+            listen.serve(listen.bind()?, proxy, options, Arc::new(readiness), wire_log, signals).await
         })
     }
 }
@@ -111,11 +137,12 @@ struct Running {
     keys: KeySource,
     proxy: Arc<Proxy>,
     options: ServerOptions,
+    wire_log: Option<Arc<WireLog>>,
 }
 
 impl Running {
     fn apply(&self, args: &ProxyArgs) -> Outcome {
-        let (settings, tls) = args.build(&self.keys.keys)?;
+        let (settings, tls) = args.build(&self.keys.keys, self.wire_log.clone())?;
         self.proxy.update(settings);
         self.options.tls.store(tls);
         Ok(())
@@ -125,6 +152,7 @@ impl Running {
         let mut args = ProxyArgs::load(self.args.process.config.as_deref())?;
         args.sender.own.reader.continue_unattended(&self.args.sender.own.reader);
         warn_if_differs(&self.args.listen, &mut args.listen);
+        warn_if_differs(&self.args.keep_wire, &mut args.keep_wire);
         warn_if_differs(&self.args.process, &mut args.process);
         warn_if_differs(&self.args.sender.own.worker, &mut args.sender.own.worker);
         self.apply(&args).map(|()| args)

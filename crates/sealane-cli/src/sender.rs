@@ -13,6 +13,7 @@ use sealane::lane::LaneOptions;
 use sealane_http::Client;
 use sealane_http::internal::{
     ClientProfile, Endpoint, EnvelopeClient, EnvelopeSender, JweClient, LaneClient, OwnKeys, Upstream, UpstreamOptions,
+    WireLog,
 };
 
 use crate::config::Document;
@@ -111,7 +112,7 @@ impl SenderArgs {
         Ok(())
     }
 
-    pub fn client(&self, base: &Endpoint, keys: &OwnKeys) -> Outcome<Client> {
+    pub fn client(&self, base: &Endpoint, keys: &OwnKeys, wire_log: Option<Arc<WireLog>>) -> Outcome<Client> {
         let reader = &self.own.reader;
         let to =
             reader.public(self.to.as_ref().ok_or(Failure::usage("--to is needed: the gateway's public key file"))?)?;
@@ -120,7 +121,8 @@ impl SenderArgs {
         if options.tls.is_some() && !base.is_tls() {
             return Err(Failure::usage(format!("certificates are given for the upstream, but {base} is not https")));
         }
-        let gateway = Upstream::new(base.clone(), &options).map_err(Failure::usage)?;
+        let mut gateway = Upstream::new(base.clone(), &options).map_err(Failure::usage)?;
+        gateway.wire_log = wire_log;
         self.check_options()?;
         let limits = self.buffers.limits()?;
         let profile: Arc<dyn ClientProfile> = match self.profile {

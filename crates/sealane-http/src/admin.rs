@@ -4,10 +4,15 @@ use http::header::{CONTENT_TYPE, HeaderValue};
 use http::{Response, StatusCode};
 
 use crate::Body;
+use crate::net::wire_log::WireLog;
 use crate::telemetry::METRICS;
 
 /// `readiness` says why no traffic should come here, if there is a reason.
-pub fn answer(path: &str, readiness: impl FnOnce() -> Result<(), &'static str>) -> Response<Body> {
+pub fn answer(
+    path: &str,
+    wire_log: Option<&WireLog>,
+    readiness: impl FnOnce() -> Result<(), &'static str>,
+) -> Response<Body> {
     const TEXT: &str = "text/plain; charset=utf-8";
     let (status, media_type, text) = match path {
         "/health" | "/healthz" => (StatusCode::OK, TEXT, "ok\n".to_owned()),
@@ -16,6 +21,7 @@ pub fn answer(path: &str, readiness: impl FnOnce() -> Result<(), &'static str>) 
             Err(reason) => (StatusCode::SERVICE_UNAVAILABLE, TEXT, format!("{reason}\n")),
         },
         "/metrics" => (StatusCode::OK, "application/openmetrics-text; version=1.0.0; charset=utf-8", METRICS.render()),
+        "/wire" if let Some(log) = wire_log => (StatusCode::OK, "application/json", log.to_json()),
         _ => (StatusCode::NOT_FOUND, TEXT, "there are /health, /ready and /metrics\n".to_owned()),
     };
     let mut response = Response::new(Body::from(text));

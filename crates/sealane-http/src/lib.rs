@@ -42,6 +42,7 @@ pub mod internal {
     pub use crate::net::server::{Handler, ServerOptions, serve};
     pub use crate::net::tls;
     pub use crate::net::upstream::{Upstream, UpstreamOptions};
+    pub use crate::net::wire_log::WireLog;
     pub use crate::profile::buffer::BufferLimits;
     pub use crate::profile::envelope::{EnvelopeClient, EnvelopeKind, EnvelopeSender, EnvelopeServer};
     pub use crate::profile::jwe::{Direction, FieldRule, JweClient, JweFormat, JweServer, PathPattern};

@@ -139,7 +139,7 @@ impl Loaded {
             (_, false) => Err("the key worker is unavailable"),
             _ => Ok(()),
         };
-        let served = listen.serve(bound, gateway, options, Arc::new(readiness), signals).await;
+        let served = listen.serve(bound, gateway, options, Arc::new(readiness), None, signals).await;
         served.and(store.close())
     }
 }

@@ -12,7 +12,9 @@ use std::time::Duration;
 
 use clap::{Args, value_parser};
 use sealane_http::Body;
-use sealane_http::internal::{Bound, Handler, ListenAddress, ServerOptions, UploadLimits, admin_answer, serve};
+use sealane_http::internal::{
+    Bound, Handler, ListenAddress, ServerOptions, UploadLimits, WireLog, admin_answer, serve,
+};
 
 use self::process::Signals;
 use crate::config::required;
@@ -94,6 +96,7 @@ impl ListenArgs {
         handler: Arc<impl Handler>,
         options: ServerOptions,
         readiness: Readiness,
+        wire_log: Option<Arc<WireLog>>,
         signals: Signals,
     ) -> Outcome {
         let address = bound.address.clone();
@@ -104,7 +107,7 @@ impl ListenArgs {
             tracing::info!(admin = %bound.address, "serving /health, /ready and /metrics");
             let answer = move |request: http::Request<Body>| {
                 let check = || if is_stopping.load(Ordering::Relaxed) { Err("shutting down") } else { readiness() };
-                ready(admin_answer(request.uri().path(), check))
+                ready(admin_answer(request.uri().path(), wire_log.as_deref(), check))
             };
             let options = ServerOptions { max_connections: 64, is_counted: false, ..ServerOptions::default() };
             let listener = bound.listen().or_failed(format_args!("cannot listen on {admin}"))?;

@@ -3,8 +3,10 @@
 use std::process::Stdio;
 use std::time::SystemTime;
 
+use sealane::internal::base64;
+
 use crate::support::Sandbox;
-use crate::support::http::Sealed;
+use crate::support::http::{Sealed, post};
 use crate::support::servers::{Pair, eventually};
 
 #[test]
@@ -43,6 +45,39 @@ fn metrics_and_logs_say_what_happened_and_nothing_secret() {
     for text in [gateway.log(), proxy.log(), metrics] {
         assert!(!text.contains("hush") && !text.contains("eyJ"), "{text}");
     }
+}
+
+#[test]
+fn the_proxy_shows_its_latest_exchanges_as_they_crossed_the_wire() {
+    let Pair { sandbox, gateway, proxy, api: _api } = &mut Pair::start("", "--admin unix:admin.sock --keep-wire 2");
+    sandbox.write("large", "hush-1".repeat(1000));
+    sandbox.curl(&proxy.url());
+    sandbox.curl(&format!("-d @large '{}/hush-2'", proxy.url()));
+    let wire = || sandbox.curl("--unix-socket admin.sock http://localhost/wire");
+    let shown = wire().json()["exchanges"][1].clone();
+    let (request, response) = (&shown["request"], &shown["response"]);
+    assert_eq!((&request["method"], &request["url"]), (&"POST".into(), &format!("{}/", gateway.url()).into()));
+    assert!(request["length"].as_u64() > Some(6000) && response["status"] == 200);
+    let body = |message: &serde_json::Value| base64::decode(message["body"].as_str().unwrap()).unwrap();
+    assert_eq!(body(request).len(), 4096);
+    assert_eq!(body(response).len() as u64, response["length"].as_u64().unwrap().min(4096));
+    assert!(!wire().text().contains("hush") && !String::from_utf8_lossy(&body(request)).contains("hush"));
+
+    // They are the real bytes: the gateway knows the first request, when it is sent again, for a copy.
+    let first = wire().json()["exchanges"][0]["request"].clone();
+    let line =
+        |field: &serde_json::Value| format!("{}: {}\r\n", field[0].as_str().unwrap(), field[1].as_str().unwrap());
+    let headers: String = first["headers"].as_array().unwrap().iter().map(line).collect();
+    assert_eq!(post(&gateway.address, &headers, &body(&first)).outcome(), (409, "replayed"));
+
+    gateway.kill();
+    sandbox.curl(&proxy.url());
+    let kept = wire().json()["exchanges"].as_array().unwrap().clone();
+    assert!(kept.len() == 2 && kept[0]["id"].as_u64() >= Some(2) && kept[1]["response"].is_null());
+
+    let on_a_port = "sealane proxy --listen 0 --upstream http://localhost --key shop.key --to api.pub --admin 0";
+    let refused = sandbox.run(&format!("{on_a_port} --keep-wire 2 --check"));
+    assert!(refused.status.code() == Some(2) && String::from_utf8_lossy(&refused.stderr).contains("unix:PATH"));
 }
 
 #[test]

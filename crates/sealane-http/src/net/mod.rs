@@ -8,6 +8,7 @@ pub mod pool;
 pub mod server;
 pub mod tls;
 pub mod upstream;
+pub mod wire_log;
 
 use tokio::io::{AsyncRead, AsyncWrite};
 

@@ -16,6 +16,7 @@ use tokio::time::{Instant, timeout_at};
 use super::endpoint::Endpoint;
 use super::pool::{Connection, Lease, Pool};
 use super::tls;
+use super::wire_log::WireLog;
 use crate::Body;
 use crate::body::describe;
 
@@ -80,6 +81,7 @@ pub struct Upstream {
     host: HeaderValue,
     origin: Arc<str>,
     pub timeout: Duration,
+    pub wire_log: Option<Arc<WireLog>>,
 }
 
 impl Upstream {
@@ -90,6 +92,7 @@ impl Upstream {
             origin: endpoint.origin().into(),
             pool: Pool::new(endpoint, tls.transpose()?, options.http2).into(),
             timeout: options.timeout,
+            wire_log: None,
         })
     }
 
@@ -104,6 +107,12 @@ impl Upstream {
     /// Sends to the request's path as it stands. Only a `Host` header, never the URI, can name another authority,
     /// and neither changes where the connection goes. A request that may have arrived is never sent again.
     pub async fn send(&self, request: Request<Body>) -> Result<Response<Body>, SendError> {
+        let Some(log) = &self.wire_log else { return self.send_in_time(request).await };
+        let (entry, request) = log.begin(&self.origin, request);
+        Ok(entry.answer(Box::pin(self.send_in_time(request)).await?))
+    }
+
+    async fn send_in_time(&self, request: Request<Body>) -> Result<Response<Body>, SendError> {
         let started = Instant::now();
         if request.body().whole().is_some() {
             let answer = timeout_at(started + self.timeout, self.exchange(request)).await;
