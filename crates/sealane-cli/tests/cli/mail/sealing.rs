@@ -51,7 +51,7 @@ fn policy_decides_for_recipients_with_no_key() {
         "line 3: unknown key `polcy`; did you mean `policy`?",
     );
     sandbox.fails("sealane mail seal --home ann < reply.eml", 1, "no valid signing key for bob@b.example");
-    let twice = "sealane mail seal --home ann < letter.eml | tee once | sealane mail seal --home ann | cmp - once";
+    let twice = "sealane mail seal --home ann < letter.eml > once && sealane mail seal --home ann < once | cmp - once";
     sandbox.fails(twice, 0, "already encrypted");
 }
 
