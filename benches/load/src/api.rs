@@ -1,11 +1,17 @@
 use std::collections::HashSet;
+use std::convert::Infallible;
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
+use clap::Args;
+use futures_util::FutureExt;
 use http::header::{CONTENT_TYPE, HeaderValue};
 use http::{Request, Response};
-use sealane_http::Body;
+use sealane::Peers;
+use sealane_http::{Body, EmbeddedStore, GatewayLayer, GatewayOptions, StoreOptions};
+use tower::{Layer, ServiceExt, service_fn};
 
-use crate::{Listen, Outcome};
+use crate::{Listen, Outcome, read_keys};
 
 /// Only requests with this header are counted, so that a benchmark pays nothing for the counting.
 pub const NUMBER: &str = "x-number";
@@ -17,9 +23,35 @@ struct Runs {
     unauthenticated: u64,
 }
 
-pub async fn run(listen: &Listen) -> Outcome {
-    let runs = Arc::<Mutex<Runs>>::default();
-    listen.serve(move |request| answer(runs.clone(), request)).await
+#[derive(Args)]
+pub struct Api {
+    #[command(flatten)]
+    listen: Listen,
+    /// Open sealed requests with this key, in the same process
+    #[arg(long, requires_all = ["from", "store"])]
+    key: Option<PathBuf>,
+    /// The sender's public key
+    #[arg(long)]
+    from: Option<PathBuf>,
+    /// A folder for the replay store
+    #[arg(long)]
+    store: Option<PathBuf>,
+}
+
+impl Api {
+    pub async fn run(self) -> Outcome {
+        let runs = Arc::<Mutex<Runs>>::default();
+        let ((key, from), store) = match self.key.zip(self.from).zip(self.store) {
+            Some(files) => files,
+            None => return self.listen.serve(move |request| answer(runs.clone(), request)).await,
+        };
+        let mut peers = Peers::default();
+        peers.add("shop", &read_keys(&from)?.public())?;
+        let store = Arc::new(EmbeddedStore::open(store, StoreOptions::default())?);
+        let layer = GatewayLayer::new(read_keys(&key)?.identity()?, peers, store, GatewayOptions::default());
+        let sealed = layer.layer(service_fn(move |request| answer(runs.clone(), request).map(Ok::<_, Infallible>)));
+        self.listen.serve(move |request| sealed.clone().oneshot(request).map(|Ok(response)| response)).await
+    }
 }
 
 async fn answer(runs: Arc<Mutex<Runs>>, request: Request<Body>) -> Response<Body> {

@@ -7,12 +7,11 @@ use bytes::Bytes;
 use clap::Args;
 use http::header::{CONTENT_TYPE, HeaderValue};
 use http::{Method, Request, StatusCode, Uri};
-use sealane::KeyFile;
 use sealane_http::internal::{Endpoint, Upstream, UpstreamOptions, tls};
 use sealane_http::{Body, Client, ClientOptions};
 use tokio::task::JoinSet;
 
-use crate::{Outcome, api, loopback};
+use crate::{Outcome, api, loopback, read_keys};
 
 #[derive(Args)]
 pub struct Load {
@@ -57,13 +56,14 @@ struct Tally {
 
 impl Load {
     fn sender(&self) -> Outcome<Sender> {
-        let read = |path: &PathBuf| -> Outcome<KeyFile> { Ok(KeyFile::parse(&std::fs::read(path)?)?) };
         if let Some((key, to)) = self.key.as_ref().zip(self.to.as_ref()) {
-            let (own, to) = (read(key)?.identity()?, read(to)?.public());
+            let (own, to) = (read_keys(key)?.identity()?, read_keys(to)?.public());
             return Ok(Sender::Sealed(Client::new(&self.url.to_string(), own, to, ClientOptions::default())?));
         }
-        let tls =
-            self.ca.as_ref().map(|ca| -> Outcome<_> { Ok(tls::client_config(Some(read(ca)?.certificates()), None)?) });
+        let tls = self
+            .ca
+            .as_ref()
+            .map(|ca| -> Outcome<_> { Ok(tls::client_config(Some(read_keys(ca)?.certificates()), None)?) });
         Ok(Sender::Plain(Upstream::new(
             self.url.clone(),
             &UpstreamOptions { tls: tls.transpose()?, ..Default::default() },

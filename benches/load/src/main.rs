@@ -5,11 +5,13 @@ mod in_process;
 mod load;
 mod tap;
 
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
 use clap::{Args, Parser};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use sealane::KeyFile;
 use sealane_http::internal::{Endpoint, Handler, ListenAddress, ServerOptions, serve};
 
 /// As in the `sealane` binary.
@@ -21,7 +23,7 @@ type Outcome<T = ()> = Result<T, Box<dyn std::error::Error>>;
 #[derive(Parser)]
 enum Command {
     /// Echo each body, and count what ran
-    Api(Listen),
+    Api(api::Api),
     /// Pass each request on, then again as a copy, and add forgeries
     Tap(tap::Tap),
     /// Send requests, counting only answers that are found right
@@ -52,6 +54,10 @@ impl Listen {
     }
 }
 
+fn read_keys(path: &Path) -> Outcome<KeyFile> {
+    Ok(KeyFile::parse(&std::fs::read(path)?)?)
+}
+
 fn loopback(text: &str) -> Result<Endpoint, String> {
     Some(text.parse::<Endpoint>()?).filter(|url| url.host() == "127.0.0.1").ok_or("the host must be 127.0.0.1".into())
 }
@@ -61,7 +67,7 @@ async fn main() -> Outcome {
     let most = getrlimit(Resource::Nofile).maximum;
     setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most })?;
     match Command::parse() {
-        Command::Api(listen) => api::run(&listen).await,
+        Command::Api(api) => api.run().await,
         Command::Tap(tap) => tap.run().await,
         Command::Load(load) => load.run().await,
         Command::Messages(messages) => messages.run(),

@@ -59,8 +59,7 @@ pub struct Call {
 }
 
 fn explain(refusal: Refusal) -> Failure {
-    let cause = if refusal.cause() == refusal.detail() { String::new() } else { format!(" ({})", refusal.cause()) };
-    Failure::failed(format!("{refusal}{cause}"))
+    Failure::failed(refusal.explained().to_string())
 }
 
 impl Call {

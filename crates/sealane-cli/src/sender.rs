@@ -12,8 +12,7 @@ use sealane::internal::jwe::{self, Alg, Dialect, Enc};
 use sealane::lane::LaneOptions;
 use sealane_http::Client;
 use sealane_http::internal::{
-    ClientProfile, Endpoint, EnvelopeClient, EnvelopeSender, JweClient, LaneClient, OwnKeys, Upstream, UpstreamOptions,
-    WireLog,
+    ClientProfile, Endpoint, EnvelopeClient, EnvelopeSender, JweClient, LaneClient, OwnKeys, Upstream, WireLog,
 };
 
 use crate::config::Document;
@@ -116,8 +115,7 @@ impl SenderArgs {
         let reader = &self.own.reader;
         let to =
             reader.public(self.to.as_ref().ok_or(Failure::usage("--to is needed: the gateway's public key file"))?)?;
-        let options =
-            UpstreamOptions { tls: self.tls.load(reader)?, http2: self.tls.upstream_http2, timeout: self.timeout };
+        let options = self.tls.options(reader, self.timeout)?;
         if options.tls.is_some() && !base.is_tls() {
             return Err(Failure::usage(format!("certificates are given for the upstream, but {base} is not https")));
         }

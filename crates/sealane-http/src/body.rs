@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::pin::Pin;
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll, Waker, ready};
 use std::time::Duration;
 
 use bytes::{Buf, Bytes};
@@ -14,6 +14,9 @@ use tokio::time::{Instant, Sleep};
 
 use crate::net::pool::Lease;
 
+/// A body up to this long usually comes in one read with its head.
+const SHORT: u64 = 8 * 1024;
+
 pub type Polled = Poll<Option<Result<Frame<Bytes>, Refusal>>>;
 
 /// A message's body, in memory or streaming.
@@ -24,12 +27,18 @@ pub struct Body(Kind);
 
 enum Kind {
     Whole(Bytes),
-    /// The lease returns the connection to its pool when the body is dropped.
-    Network {
-        incoming: Incoming,
-        _lease: Option<Lease>,
-    },
+    /// Whole too, but from the network, so that no budget has counted it yet.
+    Arrived(Bytes),
+    Network(Box<Network>),
     Stream(Pin<Box<dyn HttpBody<Data = Bytes, Error = Refusal> + Send>>),
+}
+
+struct Network {
+    /// What `arrived` took, if that was not the whole body.
+    first: Option<Result<Frame<Bytes>, hyper::Error>>,
+    incoming: Incoming,
+    /// Returns the connection to its pool when the body is dropped.
+    lease: Option<Lease>,
 }
 
 impl Default for Kind {
@@ -79,22 +88,59 @@ impl Body {
         Self(Kind::Stream(Box::pin(body)))
     }
 
-    pub(crate) fn network(incoming: Incoming, lease: Option<Lease>) -> Self {
-        if incoming.is_end_stream() { Self::default() } else { Self(Kind::Network { incoming, _lease: lease }) }
+    pub(crate) fn network(incoming: Incoming) -> Self {
+        Self::after(None, incoming)
+    }
+
+    /// As [`network`](Self::network), but a short body that came with its head is whole, and so needs no deadlines
+    /// and no checks on its way. This asks for the body, so a caller who expects `100 Continue` is sent that.
+    pub(crate) fn arrived(mut incoming: Incoming) -> Self {
+        if !matches!(incoming.size_hint().exact(), Some(1..=SHORT)) {
+            return Self::network(incoming);
+        }
+        match Pin::new(&mut incoming).poll_frame(&mut Context::from_waker(Waker::noop())) {
+            Poll::Ready(Some(Ok(frame))) if frame.is_data() && incoming.is_end_stream() => {
+                Self(Kind::Arrived(frame.into_data().unwrap_or_default()))
+            }
+            Poll::Ready(first) => Self::after(first, incoming),
+            Poll::Pending => Self::network(incoming),
+        }
+    }
+
+    fn after(first: Option<Result<Frame<Bytes>, hyper::Error>>, incoming: Incoming) -> Self {
+        if first.is_none() && incoming.is_end_stream() {
+            return Self::default();
+        }
+        Self(Kind::Network(Box::new(Network { first, incoming, lease: None })))
+    }
+
+    /// Ties a connection to the body that is still coming over it.
+    pub(crate) fn keep(&mut self, lease: Lease) {
+        if let Kind::Network(network) = &mut self.0 {
+            network.lease = Some(lease);
+        }
     }
 
     /// The bytes, if all of them are in memory.
     pub(crate) fn whole(&self) -> Option<&Bytes> {
         match &self.0 {
-            Kind::Whole(bytes) => Some(bytes),
+            Kind::Whole(bytes) | Kind::Arrived(bytes) => Some(bytes),
             _ => None,
         }
+    }
+
+    /// The bytes, if they are in memory because this process put them there.
+    pub(crate) fn made_here(&self) -> Option<&Bytes> {
+        if let Kind::Whole(bytes) = &self.0 { Some(bytes) } else { None }
     }
 
     pub(crate) async fn gather(mut self, limit: usize) -> Result<(Bytes, Option<HeaderMap>), Refusal> {
         let too_large = || Refusal::new(Code::TooLarge, format!("the body is over the limit of {limit} bytes"));
         if self.size_hint().lower() > limit as u64 {
             return Err(too_large());
+        }
+        if let Kind::Whole(bytes) | Kind::Arrived(bytes) = self.0 {
+            return Ok((bytes, None));
         }
         // One piece, the usual case, is not copied.
         let (mut first, mut joined, mut trailers) = (Bytes::new(), Vec::new(), None);
@@ -125,7 +171,7 @@ impl Body {
             return self;
         }
         let end = total.map(|total| Instant::now() + total);
-        Self::stream(Timed { body: self, idle, end, late, timer: None, waiting: false, is_first_poll: true })
+        Self::stream(Timed { body: self, idle, end, late, timer: None, waiting: false })
     }
 }
 
@@ -147,24 +193,34 @@ impl HttpBody for Body {
 
     fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Polled {
         match &mut self.0 {
-            Kind::Whole(bytes) => Poll::Ready((!bytes.is_empty()).then(|| Ok(Frame::data(std::mem::take(bytes))))),
-            Kind::Network { incoming, .. } => Pin::new(incoming).poll_frame(cx).map_err(|error| broken(&error)),
+            Kind::Whole(bytes) | Kind::Arrived(bytes) => {
+                Poll::Ready((!bytes.is_empty()).then(|| Ok(Frame::data(std::mem::take(bytes)))))
+            }
+            Kind::Network(network) => match network.first.take() {
+                None => Pin::new(&mut network.incoming).poll_frame(cx),
+                first => Poll::Ready(first),
+            }
+            .map_err(|error| broken(&error)),
             Kind::Stream(stream) => stream.as_mut().poll_frame(cx),
         }
     }
 
     fn is_end_stream(&self) -> bool {
         match &self.0 {
-            Kind::Whole(bytes) => bytes.is_empty(),
-            Kind::Network { incoming, .. } => incoming.is_end_stream(),
+            Kind::Whole(bytes) | Kind::Arrived(bytes) => bytes.is_empty(),
+            Kind::Network(network) => network.first.is_none() && network.incoming.is_end_stream(),
             Kind::Stream(stream) => stream.is_end_stream(),
         }
     }
 
     fn size_hint(&self) -> SizeHint {
         match &self.0 {
-            Kind::Whole(bytes) => SizeHint::with_exact(bytes.len() as u64),
-            Kind::Network { incoming, .. } => incoming.size_hint(),
+            Kind::Whole(bytes) | Kind::Arrived(bytes) => SizeHint::with_exact(bytes.len() as u64),
+            Kind::Network(network) => {
+                let taken = network.first.iter().flatten().filter_map(Frame::data_ref).map(Bytes::len).sum::<usize>();
+                let rest = network.incoming.size_hint();
+                rest.exact().map_or(rest, |rest| SizeHint::with_exact(taken as u64 + rest))
+            }
             Kind::Stream(stream) => stream.size_hint(),
         }
     }
@@ -214,7 +270,6 @@ struct Timed {
     late: fn() -> Refusal,
     timer: Option<Pin<Box<Sleep>>>,
     waiting: bool,
-    is_first_poll: bool,
 }
 
 impl Timed {
@@ -224,11 +279,6 @@ impl Timed {
             let is_over =
                 frame.is_some() && !self.body.is_end_stream() && self.end.is_some_and(|end| Instant::now() > end);
             return Poll::Ready(if is_over { Some(Err((self.late)())) } else { frame });
-        }
-        if std::mem::take(&mut self.is_first_poll) {
-            // hyper hands over a body that came with its head one turn later. Waiting that turn saves a timer.
-            cx.waker().wake_by_ref();
-            return Poll::Pending;
         }
         if !std::mem::replace(&mut self.waiting, true) {
             self.timer = None;

@@ -70,6 +70,10 @@ pub fn speaks_of_the_sender(name: &str) -> bool {
 
 /// Drops hop-by-hop fields, and those that `also` names, from headers and trailers.
 pub fn clean(headers: &mut HeaderMap, body: Body, also: fn(&str) -> bool) -> Body {
+    // The usual message has nothing to drop, and each field that is looked up below is itself one to drop.
+    if body.whole().is_some() && !headers.keys().any(|name| is_per_hop(name.as_str()) || also(name.as_str())) {
+        return body;
+    }
     let named: Vec<HeaderName> = items(headers, header::CONNECTION)
         .filter(|item| !item.eq_ignore_ascii_case(b"keep-alive") && !item.eq_ignore_ascii_case(b"close"))
         .filter_map(|item| HeaderName::from_bytes(item).ok())

@@ -55,8 +55,10 @@ impl Client {
         };
         let build = || {
             let tls = options.ca_certificates.map(read_ca).transpose()?;
-            let gateway =
-                Upstream::new(base_url.parse()?, &UpstreamOptions { tls, http2: false, timeout: options.timeout })?;
+            let gateway = Upstream::new(
+                base_url.parse()?,
+                &UpstreamOptions { tls, timeout: options.timeout, ..Default::default() },
+            )?;
             let keys = OwnKeys { identity: own, is_remote: false };
             let lane = LaneClient::new(keys, gateway_keys, options.lane, &gateway, options.state_dir.as_deref())?;
             Ok(Self::with_profile(Arc::new(lane), gateway))

@@ -41,7 +41,7 @@ pub mod internal {
     pub use crate::net::listener::{Bound, ListenAddress, bind_unix};
     pub use crate::net::server::{Handler, ServerOptions, serve};
     pub use crate::net::tls;
-    pub use crate::net::upstream::{Upstream, UpstreamOptions};
+    pub use crate::net::upstream::{HttpVersion, Upstream, UpstreamOptions};
     pub use crate::net::wire_log::WireLog;
     pub use crate::profile::buffer::BufferLimits;
     pub use crate::profile::envelope::{EnvelopeClient, EnvelopeKind, EnvelopeSender, EnvelopeServer};

@@ -110,11 +110,7 @@ impl Handler for Proxy {
             Err((refusal, status)) => {
                 record.finish(Err(&refusal), status);
                 // The caller is on the proxy's own side, and may know the cause.
-                let explained = match refusal.cause() {
-                    cause if cause == refusal.detail() => refusal,
-                    cause => Refusal::new(refusal.code(), format!("{} ({cause})", refusal.detail())),
-                };
-                problem::response(&explained, status, record.id)
+                problem::response(&refusal.explained(), status, record.id)
             }
         }
     }

@@ -40,6 +40,8 @@ pub struct Metrics {
     requests: Family<Labels<3>, Counter>,
     durations: Family<Labels<1>, Histogram, fn() -> Histogram>,
     reloads: Family<Labels<1>, Counter>,
+    /// The series of each profile, outcome and peer. A `Family` takes several times as long to find one.
+    series: RwLock<foldhash::HashMap<[&'static str; 3], (Counter, Histogram)>>,
     peer_labels: RwLock<foldhash::HashMap<Box<str>, &'static str>>,
     pub connections: Gauge,
     pub lanes_opened: Counter,
@@ -52,6 +54,7 @@ pub static METRICS: LazyLock<Metrics> = LazyLock::new(|| {
         requests: Family::default(),
         durations: Family::new_with_constructor(|| Histogram::new(exponential_buckets(0.000_25, 2.0, 18))),
         reloads: Family::default(),
+        series: RwLock::default(),
         peer_labels: RwLock::default(),
         connections: Gauge::default(),
         lanes_opened: Counter::default(),
@@ -78,6 +81,19 @@ impl Metrics {
 
     pub fn count_reload(&self, succeeded: bool) {
         self.reloads.get_or_create(&[("result", if succeeded { "ok" } else { "failed" })]).inc();
+    }
+
+    fn count_request(&self, labels @ [profile, outcome, peer]: [&'static str; 3], seconds: f64) {
+        let count = |(requests, durations): &(Counter, Histogram)| {
+            requests.inc();
+            durations.observe(seconds);
+        };
+        if self.series.read().get(&labels).map(count).is_none() {
+            let requests =
+                self.requests.get_or_create_owned(&[("profile", profile), ("outcome", outcome), ("peer", peer)]);
+            let durations = self.durations.get_or_create_owned(&[("profile", profile)]);
+            count(self.series.write().entry(labels).or_insert((requests, durations)));
+        }
     }
 
     fn peer_label(&self, name: &str) -> &'static str {
@@ -112,9 +128,8 @@ impl Record {
         let peer = self.sender.as_ref().map(|sender| sender.name().unwrap_or("(anonymous)"));
         let label = peer.map_or("(unknown)", |name| METRICS.peer_label(name));
         let name = outcome.unwrap_or_else(|refusal| refusal.code().as_str());
-        METRICS.requests.get_or_create(&[("profile", self.profile), ("outcome", name), ("peer", label)]).inc();
         let seconds = self.started.elapsed().as_secs_f64();
-        METRICS.durations.get_or_create(&[("profile", self.profile)]).observe(seconds);
+        METRICS.count_request([self.profile, name, label], seconds);
         macro_rules! log {
             ($level:ident, $($rest:tt)*) => {
                 tracing::$level!(

@@ -5,14 +5,14 @@ use std::sync::Arc;
 use zeroize::Zeroizing;
 
 use crate::crypto::{constant_time_eq, hash::sha256};
-use crate::key::decode_text;
+use crate::key::{decode_text, trim};
 use crate::{KeyError, KeyId, KeyUse, PublicIdentity, PublicKey};
 
 /// The senders that a receiver knows, under names that the receiver chose.
 #[derive(Debug, Clone, Default)]
 pub struct Peers {
-    identities: HashMap<Arc<str>, PublicIdentity>,
-    owners: HashMap<KeyId, Arc<str>>,
+    identities: foldhash::HashMap<Arc<str>, PublicIdentity>,
+    owners: foldhash::HashMap<KeyId, Arc<str>>,
     secrets: HashMap<Arc<str>, SharedSecret>,
     secret_owners: HashMap<SharedSecret, Arc<str>>,
 }
@@ -142,8 +142,7 @@ impl SharedSecret {
     pub fn parse(file: &[u8]) -> Result<Self, KeyError> {
         let invalid = |why| Err(KeyError::Invalid(format!("{why}; `sealane key secret NAME` makes a secret")));
         let text = decode_text(file);
-        let text =
-            text.trim_matches(|c: char| c.is_whitespace() || matches!(c, '\0' | '\x1a' | '\u{feff}' | '\u{200b}'));
+        let text = trim(&text);
         if text.contains(char::REPLACEMENT_CHARACTER) {
             return invalid("it is not text in UTF-8 or UTF-16".into());
         }

@@ -127,6 +127,15 @@ impl Refusal {
         self.cause.as_deref().unwrap_or(&self.detail)
     }
 
+    /// With the cause in the detail, for a reader who may know it. For Sealane's own crates; no compatibility promise.
+    #[doc(hidden)]
+    pub fn explained(self) -> Self {
+        match self.cause.as_ref().filter(|cause| **cause != self.detail) {
+            Some(cause) => Self { detail: format!("{} ({cause})", self.detail).into(), ..self },
+            None => self,
+        }
+    }
+
     pub(crate) fn malformed(detail: impl Into<Cow<'static, str>>) -> Self {
         Self::new(Code::Malformed, detail)
     }

@@ -40,9 +40,7 @@ struct Builder<'a> {
 }
 
 pub fn build(args: &GatewayArgs, tables: &[Document]) -> Outcome<Vec<Route>> {
-    let tls = &args.upstream_tls;
-    let options =
-        UpstreamOptions { tls: tls.load(&args.own.reader)?, http2: tls.upstream_http2, timeout: args.timeout };
+    let options = args.upstream_tls.options(&args.own.reader, args.timeout)?;
     let mut builder = Builder { args, options, routes: Vec::new() };
     for table in tables {
         builder.add(table.parse()?).map_err(|why| table.error(why))?;

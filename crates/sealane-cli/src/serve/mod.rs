@@ -60,6 +60,10 @@ fn socket_mode(text: &str) -> Result<u32, &'static str> {
         .ok_or("expected a mode such as 660")
 }
 
+fn bind(address: &ListenAddress, mode: u32) -> Outcome<Bound> {
+    address.bind(mode).or_failed(format_args!("cannot listen on {address}"))
+}
+
 /// Why no traffic should come, if there is a reason.
 pub type Readiness = Arc<dyn Fn() -> Result<(), &'static str> + Send + Sync>;
 
@@ -73,11 +77,7 @@ impl ListenArgs {
     }
 
     pub fn bind(&self) -> Outcome<Bound> {
-        self.bind_to(self.address()?)
-    }
-
-    fn bind_to(&self, address: &ListenAddress) -> Outcome<Bound> {
-        address.bind(self.socket_mode).or_failed(format_args!("cannot listen on {address}"))
+        bind(self.address()?, self.socket_mode)
     }
 
     pub fn server_options(&self) -> ServerOptions {
@@ -103,7 +103,9 @@ impl ListenArgs {
         let listener = bound.listen().or_failed(format_args!("cannot listen on {address}"))?;
         let is_stopping = Arc::new(AtomicBool::new(false));
         if let Some(admin) = &self.admin {
-            let (bound, is_stopping) = (self.bind_to(admin)?, is_stopping.clone());
+            // Those who may call the proxy may not therefore see each other's calls.
+            let mode = if wire_log.is_some() { self.socket_mode & 0o700 } else { self.socket_mode };
+            let (bound, is_stopping) = (bind(admin, mode)?, is_stopping.clone());
             tracing::info!(admin = %bound.address, "serving /health, /ready and /metrics");
             let answer = move |request: http::Request<Body>| {
                 let check = || if is_stopping.load(Ordering::Relaxed) { Err("shutting down") } else { readiness() };

@@ -2,10 +2,12 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use clap::{Args, ValueHint};
 use sealane::KeyEntry;
 use sealane_http::internal::tls::{self, ClientConfig, Credentials, ServerConfig};
+use sealane_http::internal::{HttpVersion, UpstreamOptions};
 
 use crate::failure::{Context, Failure, Outcome};
 use crate::keys::reader::KeyReader;
@@ -76,7 +78,11 @@ pub struct UpstreamTlsArgs {
 
     /// Speak HTTP/2 to an http upstream; over TLS it is negotiated
     #[arg(long)]
-    pub upstream_http2: bool,
+    upstream_http2: bool,
+
+    /// Speak HTTP/1.1 to an https upstream, which takes more connections and less CPU than HTTP/2
+    #[arg(long)]
+    upstream_http1: bool,
 }
 
 impl UpstreamTlsArgs {
@@ -84,8 +90,18 @@ impl UpstreamTlsArgs {
         [&self.upstream_ca, &self.upstream_cert, &self.upstream_key].into_iter().flatten()
     }
 
+    pub fn options(&self, reader: &KeyReader, timeout: Duration) -> Outcome<UpstreamOptions> {
+        let version = match (self.upstream_http1, self.upstream_http2) {
+            (true, true) => return Err(Failure::usage("give --upstream-http1 or --upstream-http2, not both")),
+            (true, false) => HttpVersion::Http1,
+            (false, true) => HttpVersion::Http2,
+            (false, false) => HttpVersion::Usual,
+        };
+        Ok(UpstreamOptions { tls: self.load(reader)?, version, timeout })
+    }
+
     /// None if nothing differs from the defaults.
-    pub fn load(&self, reader: &KeyReader) -> Outcome<Option<Arc<ClientConfig>>> {
+    fn load(&self, reader: &KeyReader) -> Outcome<Option<Arc<ClientConfig>>> {
         if self.files().next().is_none() {
             return Ok(None);
         }

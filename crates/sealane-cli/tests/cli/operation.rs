@@ -49,7 +49,9 @@ fn metrics_and_logs_say_what_happened_and_nothing_secret() {
 
 #[test]
 fn the_proxy_shows_its_latest_exchanges_as_they_crossed_the_wire() {
-    let Pair { sandbox, gateway, proxy, api: _api } = &mut Pair::start("", "--admin unix:admin.sock --keep-wire 2");
+    let Pair { sandbox, gateway, proxy, api: _api } =
+        &mut Pair::start("", "--admin unix:admin.sock --keep-wire 2 --socket-mode 666");
+    assert_eq!(sandbox.ok("stat -c %a admin.sock").trim(), "600");
     sandbox.write("large", "hush-1".repeat(1000));
     sandbox.curl(&proxy.url());
     sandbox.curl(&format!("-d @large '{}/hush-2'", proxy.url()));

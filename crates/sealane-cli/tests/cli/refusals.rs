@@ -214,6 +214,12 @@ fn the_proxy_passes_on_nothing_that_it_cannot_verify() {
 fn the_gateways_own_failures_are_sealed() {
     let Pair { sandbox, proxy, gateway: _gateway, api } = &mut Pair::start("--timeout 1", "");
     assert_eq!(sandbox.curl(&format!("{}/?wait=never", proxy.url())).outcome(), (504, "upstream-timeout"));
+    // A kept connection outlives the deadline of its last request, and the next one has a deadline of its own.
+    for _ in 0..2 {
+        assert_eq!(sandbox.curl(&proxy.url()).status, 200);
+        std::thread::sleep(std::time::Duration::from_millis(1100));
+    }
+    assert_eq!(sandbox.curl(&format!("{}/?wait=never", proxy.url())).outcome(), (504, "upstream-timeout"));
     api.kill();
     let reply = sandbox.curl(&proxy.url());
     assert_eq!(reply.outcome(), (502, "unreachable"));

@@ -34,3 +34,19 @@ fn every_hop_can_be_mutual_tls() {
         "--upstream http://127.0.0.1:1 --key api.key --peers peers --tls-cert server.pem --tls-key client.key";
     sandbox.fails(&format!("sealane gateway --listen 0 --check {mismatched}"), 2, "not that of the TLS key");
 }
+
+#[test]
+fn http2_is_negotiated_unless_http1_is_asked_for() {
+    let sandbox = Sandbox::with_keys();
+    sandbox.make_certificates();
+    let answer = "ssl_certificate server.pem; ssl_certificate_key server.key; return 200 $server_protocol;";
+    let api = sandbox.start_nginx("ssl http2", answer);
+    for (option, version) in [("", "HTTP/2.0"), ("--upstream-http1", "HTTP/1.1")] {
+        let gateway =
+            sandbox.start_gateway(&format!("https://{}", api.address), &format!("--upstream-ca ca.pem {option}"));
+        let proxy = sandbox.start_proxy(&gateway.url(), "");
+        assert_eq!(sandbox.curl(&proxy.url()).text(), version);
+    }
+    let both = "--key shop.key --to api.pub --upstream-http1 --upstream-http2";
+    sandbox.fails(&format!("sealane call https://127.0.0.1:1/ {both}"), 2, "not both");
+}

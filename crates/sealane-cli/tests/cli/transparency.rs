@@ -156,6 +156,29 @@ fn an_answer_that_the_api_cuts_short_does_not_look_whole() {
 }
 
 #[test]
+fn a_short_body_is_whole_only_once_all_of_it_has_come() {
+    let Pair { sandbox, proxy, gateway: _gateway, api: _api } = &Pair::start("", "");
+    let begin = |path: &str, expect: &str, start: &str| {
+        let mut stream = connect(&proxy.address);
+        let head = format!("POST {path} HTTP/1.1\r\nhost: localhost\r\nconnection: close\r\ncontent-length: 10\r\n");
+        stream.write_all(format!("{head}{expect}\r\n{start}").as_bytes()).unwrap();
+        stream
+    };
+    let (mut split, cut) = (begin("/split", "", "first"), begin("/cut-short", "", "first"));
+    assert_eq!(read_reply(begin("/whole", "", "0123456789")).json()["body"], "0123456789");
+    split.write_all(b"-rest").unwrap();
+    assert_eq!(read_reply(split).json()["body"], "first-rest");
+    cut.shutdown(std::net::Shutdown::Write).unwrap();
+    let _ = (&cut).read_to_end(&mut Vec::new());
+    assert_eq!(sandbox.api_requests(), ["POST /whole", "POST /split"]);
+
+    // A caller who waits to be asked for its body is not asked if it is refused anyway.
+    let mut refused = String::new();
+    begin("/../up", "expect: 100-continue\r\n", "").read_to_string(&mut refused).unwrap();
+    assert!(refused.starts_with("HTTP/1.1 400"), "{refused}");
+}
+
+#[test]
 fn an_api_may_answer_before_the_upload_is_over() {
     let pair = Pair::start("", "");
     pair.sandbox.ok("truncate -s 200M large");

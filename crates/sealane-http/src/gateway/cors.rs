@@ -7,7 +7,7 @@ use crate::Body;
 
 /// The value for `Access-Control-Allow-Origin`, if the request's origin is one of `allowed`.
 pub(super) fn allowed_origin(allowed: &[String], headers: &HeaderMap) -> Option<HeaderValue> {
-    let origin = headers.get(ORIGIN).filter(|_| !allowed.is_empty())?;
+    let origin = allowed.first().and_then(|_| headers.get(ORIGIN))?;
     allowed.iter().find(|candidate| *candidate == "*" || *candidate == origin)?.parse().ok()
 }
 

@@ -2,7 +2,7 @@
 
 use http::header::{CONTENT_LENGTH, HOST};
 use http::{Request, Response, StatusCode, Uri};
-use sealane::{Code, Refusal};
+use sealane::{Code, Refusal, Sender};
 
 use super::routes::Route;
 use crate::Body;
@@ -10,6 +10,9 @@ use crate::boundary::{has_unknown_coding, localise_redirects, strip_path};
 
 /// Whatever answers a request once it is open.
 pub trait Destination: Send {
+    /// Tells of the sender in a way that headers cannot.
+    fn introduce(&self, _: &Sender, _: &mut Request<Body>) {}
+
     fn deliver(
         self,
         route: &Route,

@@ -7,7 +7,7 @@ use std::task::{Context, Poll};
 
 use http::{Request, Response};
 use hyper::body::Body as HttpBody;
-use sealane::{Code, Identity, Peers, Policy, Refusal};
+use sealane::{Code, Identity, Peers, Policy, Refusal, Sender};
 use tower_service::Service;
 
 use super::destination::{Destination, set_host};
@@ -85,6 +85,10 @@ where
     S: Service<Request<Body>, Response = Response<B>, Error: Into<BoxError>, Future: Send> + Send,
     B: HttpBody<Error: Into<BoxError>> + Send + 'static,
 {
+    fn introduce(&self, sender: &Sender, request: &mut Request<Body>) {
+        request.extensions_mut().insert(sender.clone());
+    }
+
     async fn deliver(mut self, _: &Route, mut request: Request<Body>) -> Result<Response<Body>, Refusal> {
         let failed =
             |error: S::Error| Refusal::new(Code::Unreachable, "the API failed").because(describe(&*error.into()));

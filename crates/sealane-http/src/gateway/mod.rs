@@ -11,8 +11,10 @@ use std::sync::Arc;
 use std::task::Poll;
 
 use arc_swap::ArcSwap;
+use bytes::Bytes;
 use http::header::HeaderValue;
 use http::{Method, Request, Response};
+use sealane::internal::base64;
 use sealane::{Code, Refusal, Sender};
 
 use self::destination::{Destination, ToUpstream};
@@ -39,8 +41,8 @@ struct Admitted {
 }
 
 impl Handler for Gateway {
-    async fn handle(self: Arc<Self>, request: Request<Body>, caller: Caller) -> Response<Body> {
-        self.answer(request, caller, ToUpstream).await
+    fn handle(self: Arc<Self>, request: Request<Body>, caller: Caller) -> impl Future<Output = Response<Body>> {
+        self.answer(request, caller, ToUpstream)
     }
 }
 
@@ -54,7 +56,7 @@ impl Gateway {
         self.settings.store(settings.into());
     }
 
-    async fn answer(self: &Arc<Self>, request: Request<Body>, caller: Caller, api: impl Destination) -> Response<Body> {
+    async fn answer(self: Arc<Self>, request: Request<Body>, caller: Caller, api: impl Destination) -> Response<Body> {
         let (settings, mut record) = (self.settings.load_full(), Record::start(caller.remote));
         let (head, body) = request.into_parts();
         let origin = cors::allowed_origin(&settings.cors_origins, &head.headers);
@@ -145,6 +147,7 @@ impl Gateway {
             let (route, mut request) = route_request(settings, request, record)?;
             route.check_sender(&sender, record.profile)?;
             identify(&mut request, &sender);
+            api.introduce(&sender, &mut request);
             let response = deliver(api, route, request).await?;
             let status = response.status();
             let sealed = exchange.respond(drop_unsendable_body(response, is_head)).await.map_err(|refusal| {
@@ -194,9 +197,9 @@ fn identify(request: &mut Request<Body>, sender: &Sender) {
         request.headers_mut().insert(SENDER, HeaderValue::from_bytes(name.as_bytes()).expect("names are checked"));
     }
     if let Some(key) = sender.key() {
-        request.headers_mut().insert(SENDER_KEY, key.to_string().try_into().expect("base64url is a header value"));
+        let id = Bytes::from(base64::encode_url(key.as_bytes()));
+        request.headers_mut().insert(SENDER_KEY, HeaderValue::from_maybe_shared(id).expect("base64url is a value"));
     }
-    request.extensions_mut().insert(sender.clone());
 }
 
 async fn deliver(api: impl Destination, route: &Route, request: Request<Body>) -> Result<Response<Body>, Refusal> {

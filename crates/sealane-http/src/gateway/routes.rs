@@ -83,17 +83,53 @@ impl Routes {
         self.0.iter().any(|(route, _)| excludes(route)) && self.find(path).is_ok_and(excludes)
     }
 
+    fn all_readings_lead_to(&self, route: Option<usize>, path: &str) -> bool {
+        let is_simple = |segments: &&str| !segments.contains(['%', ';', '\\']) && !path.contains("//");
+        let Some(segments) = path.strip_prefix('/').filter(is_simple) else {
+            return readings(path).iter().all(|segments| self.route_of(segments.iter().map(Vec::as_slice)) == route);
+        };
+        // The usual path has one reading, which needs no copy.
+        self.route_of(segments.as_bytes().split(|byte| *byte == b'/')) == route
+    }
+
+    fn route_of<'a>(&self, segments: impl Iterator<Item = &'a [u8]> + Clone) -> Option<usize> {
+        self.0.iter().position(|(_, prefix)| {
+            let mut segments = segments.clone();
+            prefix.iter().all(|wanted| segments.next().is_some_and(|segment| segment.eq_ignore_ascii_case(wanted)))
+        })
+    }
+
     pub(super) fn find(&self, path: &str) -> Result<&Route, Refusal> {
         let exact = self.0.iter().position(|(route, _)| strip_path(path, &route.prefix).is_some());
         // `/%61dmin`, `//admin` and `/Admin` must not slip past the rules for `/admin` to an API that reads them so.
-        if exact != Some(0) {
-            let route_of = |segments: &Vec<Vec<u8>>| self.0.iter().position(|(_, prefix)| segments.starts_with(prefix));
-            if readings(path).iter().any(|segments| route_of(segments) != exact) {
-                let detail = "the path is another spelling of a route's prefix; spell it as the route does";
-                return Err(Refusal::new(Code::Malformed, detail));
-            }
+        if exact != Some(0) && !self.all_readings_lead_to(exact, path) {
+            let detail = "the path is another spelling of a route's prefix; spell it as the route does";
+            return Err(Refusal::new(Code::Malformed, detail));
         }
         let index = exact.ok_or(Refusal::new(Code::NoRoute, "the gateway has no route for this path"))?;
         Ok(&self.0[index].0)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_short_cut_agrees_with_every_reading() {
+        let routes =
+            ["/a/b", "/B", "/a", "/%62/a", ""].map(|prefix| Route { prefix: prefix.into(), ..Route::default() });
+        let routes = Routes::new(routes.into());
+        let pieces = ["/", "a", "b", "B", "%61", "%2f", ";", "\\"];
+        for number in 0..pieces.len().pow(5) {
+            for length in 1..=5 {
+                let piece = |place| pieces[number / pieces.len().pow(place) % pieces.len()];
+                let path = format!("/{}", (0..length).map(piece).collect::<String>());
+                let exact = routes.0.iter().position(|(route, _)| strip_path(&path, &route.prefix).is_some());
+                let route_of = |read: &Vec<Vec<u8>>| routes.0.iter().position(|(_, prefix)| read.starts_with(prefix));
+                let expected = readings(&path).iter().all(|read| route_of(read) == exact);
+                assert_eq!(routes.all_readings_lead_to(exact, &path), expected, "{path}");
+            }
+        }
     }
 }

@@ -9,7 +9,7 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::{TcpStream, UnixStream};
 use tokio::time::{Sleep, sleep};
 
-use super::Io;
+use super::{Io, poll_write_parts};
 
 /// Closing with unread input resets the connection, which can destroy an answer that the caller has not read yet.
 const LINGER: Duration = Duration::from_secs(2);
@@ -76,7 +76,7 @@ impl AsyncWrite for GuardedIo {
         cx: &mut Context<'_>,
         bufs: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        let written = Pin::new(&mut self.io).poll_write_vectored(cx, bufs);
+        let written = poll_write_parts(&mut self.io, cx, bufs);
         self.watch(cx, written)
     }
 

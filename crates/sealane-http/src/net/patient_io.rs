@@ -4,7 +4,7 @@ use std::task::{Context, Poll};
 
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
-use super::Io;
+use super::{Io, poll_write_parts};
 
 /// A client's connection that still reads once the other side has stopped reading.
 ///
@@ -35,7 +35,7 @@ impl AsyncWrite for PatientIo {
         cx: &mut Context<'_>,
         bufs: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        forgive(Pin::new(&mut self.0).poll_write_vectored(cx, bufs), || bufs.iter().map(|buf| buf.len()).sum())
+        forgive(poll_write_parts(&mut self.0, cx, bufs), || bufs.iter().map(|buf| buf.len()).sum())
     }
 
     fn is_write_vectored(&self) -> bool {

@@ -2,15 +2,18 @@
 
 use std::collections::VecDeque;
 use std::io;
+use std::pin::Pin;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use hyper::client::conn::{http1, http2};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use parking_lot::Mutex;
 use sealane::internal::MAX_FIELDS;
 use tokio::net::{TcpStream, UnixStream};
+use tokio::runtime::{self, Handle};
+use tokio::time::{Instant, Sleep, sleep_until};
 
 use super::endpoint::Endpoint;
 use super::patient_io::PatientIo;
@@ -24,8 +27,28 @@ const MAX_IDLE_TIME: Duration = Duration::from_secs(30);
 const MAX_STREAMS: usize = 100;
 
 pub(super) enum Connection {
-    Http1(http1::SendRequest<Body>),
+    Http1(Http1),
     Http2(http2::SendRequest<Body>, Arc<()>),
+}
+
+pub(super) struct Http1 {
+    pub sender: http1::SendRequest<Body>,
+    pub timer: KeptTimer,
+}
+
+/// For each request's deadline in turn, since putting a timer off costs far less than setting one.
+#[derive(Default)]
+pub(super) struct KeptTimer(Option<(runtime::Id, Pin<Box<Sleep>>)>);
+
+impl KeptTimer {
+    pub(super) fn set(&mut self, deadline: Instant) -> Pin<&mut Sleep> {
+        // A timer rings only while its own runtime runs.
+        let here = Handle::current().id();
+        self.0.take_if(|(owner, _)| *owner != here);
+        let (_, timer) = self.0.get_or_insert_with(|| (here, Box::pin(sleep_until(deadline))));
+        timer.as_mut().reset(deadline);
+        timer.as_mut()
+    }
 }
 
 struct Multiplexed {
@@ -38,7 +61,7 @@ struct Multiplexed {
 pub(super) struct Pool {
     pub endpoint: Endpoint,
     tls: Option<Arc<rustls::ClientConfig>>,
-    idle: Mutex<VecDeque<(http1::SendRequest<Body>, Instant)>>,
+    idle: Mutex<VecDeque<(Http1, Instant)>>,
     shared: Mutex<Vec<Multiplexed>>,
     assume_http2: bool,
     spoke_http2: AtomicBool,
@@ -52,8 +75,7 @@ impl Pool {
         Self { endpoint, tls, idle, shared, assume_http2, spoke_http2: assume_http2.into(), connecting }
     }
 
-    pub(super) fn reuse(&self) -> Option<Connection> {
-        let now = Instant::now();
+    pub(super) fn reuse(&self, now: Instant) -> Option<Connection> {
         if self.spoke_http2.load(Ordering::Relaxed) {
             let mut shared = self.shared.lock();
             shared.retain(|Multiplexed { sender, streams, used }| {
@@ -66,7 +88,24 @@ impl Pool {
         }
         let mut idle = self.idle.lock();
         while idle.pop_front_if(|(_, since)| now - *since > MAX_IDLE_TIME).is_some() {}
-        std::iter::from_fn(|| idle.pop_back()).map(|(sender, _)| sender).find(|s| s.is_ready()).map(Connection::Http1)
+        let (ready, _) = std::iter::from_fn(|| idle.pop_back()).find(|(http1, _)| http1.sender.is_ready())?;
+        Some(Connection::Http1(ready))
+    }
+
+    /// Keeps a connection whose exchange is over.
+    pub(super) fn give_back(self: &Arc<Self>, connection: Connection) {
+        let Connection::Http1(mut http1) = connection else { return };
+        if http1.sender.is_ready() {
+            self.idle.lock().push_back((http1, Instant::now()));
+        } else if let (false, Ok(runtime)) = (http1.sender.is_closed(), Handle::try_current()) {
+            // The connection's own task has yet to see that the exchange is over.
+            let pool = self.clone();
+            runtime.spawn(async move {
+                if http1.sender.ready().await.is_ok() {
+                    pool.idle.lock().push_back((http1, Instant::now()));
+                }
+            });
+        }
     }
 
     /// Stops new requests on an HTTP/2 connection that has failed one, as after its server said goodbye.
@@ -80,7 +119,7 @@ impl Pool {
                 true => Some(self.connecting.lock().await),
                 false => None,
             };
-            match self.reuse() {
+            match self.reuse(Instant::now()) {
                 Some(connection) => Ok(connection),
                 None => self.handshake().await,
             }
@@ -109,8 +148,10 @@ impl Pool {
             let mut http = http1::Builder::new();
             http.max_buf_size(MAX_BUFFER).max_headers(MAX_FIELDS);
             let (sender, connection) = http.handshake(TokioIo::new(PatientIo(io))).await.map_err(io::Error::other)?;
+            // Polled by each requester instead, it costs 6% more: a task of its own makes a busy thread run the same
+            // code for many requests in a row.
             tokio::spawn(connection);
-            return Ok(Connection::Http1(sender));
+            return Ok(Connection::Http1(Http1 { sender, timer: KeptTimer::default() }));
         }
         let mut http = http2::Builder::new(TokioExecutor::new());
         http.timer(TokioTimer::new())
@@ -140,17 +181,24 @@ impl Lease {
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        let (Some(Connection::Http1(mut sender)), Some(pool)) = (self.connection.take(), self.pool.upgrade()) else {
-            return;
-        };
-        if sender.is_ready() {
-            pool.idle.lock().push_back((sender, Instant::now()));
-        } else if let (false, Ok(runtime)) = (sender.is_closed(), tokio::runtime::Handle::try_current()) {
-            // The connection's own task has yet to see that the exchange is over.
-            runtime.spawn(async move {
-                if sender.ready().await.is_ok() {
-                    pool.idle.lock().push_back((sender, Instant::now()));
-                }
+        if let Some((connection, pool)) = self.connection.take().zip(self.pool.upgrade()) {
+            pool.give_back(connection);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_kept_timer_rings_on_another_runtime_while_its_first_stands_still() {
+        let [first, second] = [(); 2].map(|()| runtime::Builder::new_current_thread().enable_time().build().unwrap());
+        let mut timer = KeptTimer::default();
+        for runtime in [&first, &second] {
+            runtime.block_on(async {
+                let ringing = timer.set(Instant::now() + Duration::from_millis(5));
+                tokio::time::timeout(Duration::from_secs(60), ringing).await.unwrap();
             });
         }
     }

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
 use arc_swap::ArcSwapOption;
-use http::header::{CONNECTION, HeaderValue};
+use http::header::{CONNECTION, EXPECT, HeaderValue};
 use http::{Request, Response, Version};
 use hyper::body::Incoming;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
@@ -20,6 +20,7 @@ use tokio::time::{sleep, timeout};
 
 use super::guarded_io::{Accepted, GuardedIo};
 use super::listener::Listener;
+use super::seldom::only_when_woken;
 use super::{H2_CONNECTION_WINDOW, H2_STREAM_WINDOW, Io, MAX_BUFFER};
 use crate::telemetry::{METRICS, Record};
 use crate::{Body, problem};
@@ -197,9 +198,10 @@ impl Server {
             is_http10.store(version == Version::HTTP_10, Ordering::Relaxed);
             is_http2.store(version == Version::HTTP_2, Ordering::Relaxed);
             // Boxed, since hyper moves this future, and the handler's is large.
-            let handling = Box::pin(handler.handle(request.map(|body| Body::network(body, None)), caller));
-            async move {
-                let response = handling.await;
+            Box::pin(async move {
+                let awaits_continue = request.headers().contains_key(EXPECT);
+                let request = request.map(if awaits_continue { Body::network } else { Body::arrived });
+                let response = handler.handle(request, caller).await;
                 events.fetch_add(1, Ordering::Relaxed);
                 Ok::<_, Infallible>(match version {
                     Version::HTTP_2 => {
@@ -207,7 +209,7 @@ impl Server {
                     }
                     _ => response,
                 })
-            }
+            })
         });
         let mut connection = pin!(self.http.serve_connection(TokioIo::new(io), service));
         // One slow timer in place of hyper's for each request, which covers neither a caller who never starts nor an
@@ -221,11 +223,16 @@ impl Server {
             }
             seen == 0
         };
+        let time_to_close = only_when_woken(async {
+            tokio::select! {
+                never_used = unused => never_used,
+                _ = shutdown.changed() => false,
+            }
+        });
         tokio::select! {
             biased;
             _ = connection.as_mut() => return,
-            never_used = unused => if never_used { return },
-            _ = shutdown.changed() => {}
+            never_used = time_to_close => if never_used { return },
         }
         connection.as_mut().graceful_shutdown();
         // An HTTP/2 caller can refuse an answer for ever without stalling the socket, by keeping its window shut.

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
 
+use futures_util::future::{Either, select};
 use http::header::{CONNECTION, CONTENT_LENGTH, HOST, HeaderValue, TE, TRANSFER_ENCODING};
 use http::uri::{self, PathAndQuery};
 use http::{Request, Response, Uri, Version};
@@ -14,25 +15,33 @@ use sealane::{Code, Refusal};
 use tokio::time::{Instant, timeout_at};
 
 use super::endpoint::Endpoint;
-use super::pool::{Connection, Lease, Pool};
+use super::pool::{Connection, Http1, Lease, Pool};
 use super::tls;
 use super::wire_log::WireLog;
 use crate::Body;
 use crate::body::describe;
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum HttpVersion {
+    /// With TLS what the two sides negotiate, and without it HTTP/1.1.
+    Usual,
+    Http1,
+    /// Without TLS too.
+    Http2,
+}
+
 #[derive(Clone)]
 pub struct UpstreamOptions {
     /// For `https`; the system's roots if none.
     pub tls: Option<Arc<rustls::ClientConfig>>,
-    /// Speak HTTP/2 without TLS. With TLS the two sides negotiate.
-    pub http2: bool,
+    pub version: HttpVersion,
     /// How long the other side may take to answer, or to take more of an upload.
     pub timeout: Duration,
 }
 
 impl Default for UpstreamOptions {
     fn default() -> Self {
-        Self { tls: None, http2: false, timeout: Duration::from_secs(60) }
+        Self { tls: None, version: HttpVersion::Usual, timeout: Duration::from_secs(60) }
     }
 }
 
@@ -87,10 +96,14 @@ pub struct Upstream {
 impl Upstream {
     pub fn new(endpoint: Endpoint, options: &UpstreamOptions) -> Result<Self, String> {
         let tls = endpoint.is_tls().then(|| options.tls.clone().map_or_else(|| tls::client_config(None, None), Ok));
+        let mut tls = tls.transpose()?;
+        if let (Some(config), HttpVersion::Http1) = (&mut tls, options.version) {
+            Arc::make_mut(config).alpn_protocols.retain(|protocol| protocol != b"h2");
+        }
         Ok(Self {
             host: endpoint.authority.as_str().parse().map_err(|_| "the URL's host is not valid")?,
             origin: endpoint.origin().into(),
-            pool: Pool::new(endpoint, tls.transpose()?, options.http2).into(),
+            pool: Pool::new(endpoint, tls, options.version == HttpVersion::Http2).into(),
             timeout: options.timeout,
             wire_log: None,
         })
@@ -106,23 +119,25 @@ impl Upstream {
 
     /// Sends to the request's path as it stands. Only a `Host` header, never the URI, can name another authority,
     /// and neither changes where the connection goes. A request that may have arrived is never sent again.
-    pub async fn send(&self, request: Request<Body>) -> Result<Response<Body>, SendError> {
+    pub fn send(&self, request: Request<Body>) -> impl Future<Output = Result<Response<Body>, SendError>> + '_ {
+        if request.body().whole().is_some() && self.wire_log.is_none() {
+            Either::Left(self.exchange(request))
+        } else {
+            Either::Right(Box::pin(self.send_watched(request)))
+        }
+    }
+
+    async fn send_watched(&self, request: Request<Body>) -> Result<Response<Body>, SendError> {
         let Some(log) = &self.wire_log else { return self.send_in_time(request).await };
         let (entry, request) = log.begin(&self.origin, request);
-        Ok(entry.answer(Box::pin(self.send_in_time(request)).await?))
+        Ok(entry.answer(self.send_in_time(request).await?))
     }
 
     async fn send_in_time(&self, request: Request<Body>) -> Result<Response<Body>, SendError> {
-        let started = Instant::now();
         if request.body().whole().is_some() {
-            let answer = timeout_at(started + self.timeout, self.exchange(request)).await;
-            return answer.unwrap_or(Err(SendError::Timeout(self.timeout)));
+            return self.exchange(request).await;
         }
-        Box::pin(self.send_streaming(request, started)).await
-    }
-
-    async fn send_streaming(&self, request: Request<Body>, started: Instant) -> Result<Response<Body>, SendError> {
-        let upload = Arc::new(Mutex::new(Upload { their_turn_since: Some(started), failure: None }));
+        let upload = Arc::new(Mutex::new(Upload { their_turn_since: Some(Instant::now()), failure: None }));
         let watched = upload.clone();
         let mut exchange = pin!(self.exchange(request.map(|body| {
             body.checked(move |polled| {
@@ -145,29 +160,47 @@ impl Upstream {
         }
     }
 
+    /// A streaming request gets no deadline here.
     async fn exchange(&self, mut request: Request<Body>) -> Result<Response<Body>, SendError> {
-        let host = request.headers().get(HOST).unwrap_or(&self.host).clone();
+        let started = Instant::now();
+        let deadline = request.body().whole().map(|_| started + self.timeout);
         loop {
-            let (mut connection, is_reused) = match self.pool.reuse() {
+            let (mut connection, is_reused) = match self.pool.reuse(started) {
                 Some(connection) => (connection, true),
-                None => {
-                    let explain = |error| SendError::Connect(format!("{}: {}", self.endpoint(), describe(&error)));
-                    (Box::pin(self.pool.connect()).await.map_err(explain)?, false)
-                }
+                None => (Box::pin(self.connect(deadline)).await?, false),
             };
             let sent = match &mut connection {
-                Connection::Http1(sender) => sender.try_send_request(for_http1(request, &host)).await,
+                Connection::Http1(Http1 { sender, timer }) => {
+                    self.fit_for_http1(&mut request);
+                    let answer = pin!(sender.try_send_request(request));
+                    match deadline {
+                        Some(deadline) => match select(answer, timer.set(deadline)).await {
+                            Either::Left((sent, _)) => Some(sent),
+                            Either::Right(_) => None,
+                        },
+                        None => Some(answer.await),
+                    }
+                }
                 Connection::Http2(sender, streams) => {
-                    let sent = Box::pin(sender.try_send_request(self.for_http2(request, &host))).await;
-                    sent.inspect_err(|_| self.pool.retire(streams))
+                    self.fit_for_http2(&mut request);
+                    let sent = Box::pin(by(deadline, sender.try_send_request(request))).await;
+                    if let Some(Err(_)) = sent {
+                        self.pool.retire(streams);
+                    }
+                    sent
                 }
             };
-            match sent {
+            match sent.ok_or(SendError::Timeout(self.timeout))? {
                 Ok(response) => {
-                    return Ok(response.map(|body| Body::network(body, Some(Lease::new(connection, &self.pool)))));
+                    let mut response = response.map(Body::arrived);
+                    match response.body().whole() {
+                        Some(_) => self.pool.give_back(connection),
+                        None => response.body_mut().keep(Lease::new(connection, &self.pool)),
+                    }
+                    return Ok(response);
                 }
                 Err(mut failed) => match failed.take_message().filter(|_| is_reused) {
-                    Some(unsent) => request = unsent,
+                    Some(unsent) => request = with_host_restored(unsent),
                     None => {
                         return Err(SendError::Broken(format!("{}: {}", self.endpoint(), describe(failed.error()))));
                     }
@@ -176,14 +209,42 @@ impl Upstream {
         }
     }
 
-    fn for_http2(&self, mut request: Request<Body>, host: &HeaderValue) -> Request<Body> {
-        request.headers_mut().remove(HOST);
+    async fn connect(&self, deadline: Option<Instant>) -> Result<Connection, SendError> {
+        let connected = by(deadline, self.pool.connect()).await.ok_or(SendError::Timeout(self.timeout))?;
+        connected.map_err(|error| SendError::Connect(format!("{}: {}", self.endpoint(), describe(&error))))
+    }
+
+    fn fit_for_http1(&self, request: &mut Request<Body>) {
+        if request.uri().authority().is_some() {
+            *request.uri_mut() = Uri::from_parts(origin_form(request.uri())).expect("a path alone is a URI");
+        }
+        *request.version_mut() = Version::HTTP_11;
+        let is_open_ended = request.body().size_hint().exact().is_none();
+        let headers = request.headers_mut();
+        headers.entry(HOST).or_insert_with(|| self.host.clone());
+        // hyper would send a GET of unknown length as whole and empty.
+        if is_open_ended && !headers.contains_key(CONTENT_LENGTH) {
+            headers.insert(TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
+        }
+        if headers.contains_key(TE) {
+            headers.insert(CONNECTION, HeaderValue::from_static("te"));
+        }
+    }
+
+    fn fit_for_http2(&self, request: &mut Request<Body>) {
+        let host = request.headers_mut().remove(HOST).and_then(|host| host.as_bytes().try_into().ok());
         let mut parts = origin_form(request.uri());
         parts.scheme = Some(self.endpoint().scheme.clone());
-        parts.authority = Some(host.as_bytes().try_into().unwrap_or_else(|_| self.endpoint().authority.clone()));
+        parts.authority = Some(host.unwrap_or_else(|| self.endpoint().authority.clone()));
         *request.uri_mut() = Uri::from_parts(parts).expect("it has all three parts");
         *request.version_mut() = Version::HTTP_2;
-        request
+    }
+}
+
+async fn by<T>(deadline: Option<Instant>, work: impl Future<Output = T>) -> Option<T> {
+    match deadline {
+        Some(deadline) => timeout_at(deadline, work).await.ok(),
+        None => Some(work.await),
     }
 }
 
@@ -193,20 +254,10 @@ fn origin_form(uri: &Uri) -> uri::Parts {
     parts
 }
 
-fn for_http1(mut request: Request<Body>, host: &HeaderValue) -> Request<Body> {
-    if request.uri().authority().is_some() {
-        *request.uri_mut() = Uri::from_parts(origin_form(request.uri())).expect("a path alone is a URI");
-    }
-    *request.version_mut() = Version::HTTP_11;
-    let is_open_ended = request.body().size_hint().exact().is_none();
-    let headers = request.headers_mut();
-    headers.insert(HOST, host.clone());
-    // hyper would send a GET of unknown length as whole and empty.
-    if is_open_ended && !headers.contains_key(CONTENT_LENGTH) {
-        headers.insert(TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
-    }
-    if headers.contains_key(TE) {
-        headers.insert(CONNECTION, HeaderValue::from_static("te"));
+/// Undoes `fit_for_http2`, which moved `Host` into the URI, so that the request fits any connection again.
+fn with_host_restored(mut request: Request<Body>) -> Request<Body> {
+    if let Some(host) = request.uri().authority().and_then(|authority| authority.as_str().parse().ok()) {
+        request.headers_mut().insert(HOST, host);
     }
     request
 }

@@ -112,7 +112,7 @@ impl BufferLimits {
         if declared > limit {
             return Ok(None);
         }
-        if let Some(bytes) = body.whole() {
+        if let Some(bytes) = body.made_here() {
             return Ok(Some(bytes.clone()));
         }
         // Only bytes that have come are counted, so that a silent sender holds nothing.

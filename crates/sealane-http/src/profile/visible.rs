@@ -106,6 +106,6 @@ pub async fn unsealed(head: response::Parts, body: Bytes) -> Refusal {
 
 /// The API's whole answer. The gateway's own short ones pass whatever the limit, so that it can always say why.
 pub async fn read_answer(body: Body, limits: BufferLimits) -> Result<Bytes, Refusal> {
-    let limit = if body.whole().is_some() { limits.message.max(4096) } else { limits.message };
+    let limit = if body.made_here().is_some() { limits.message.max(4096) } else { limits.message };
     limits.read(body, limit).await
 }

@@ -8,6 +8,8 @@ mod worker;
 
 use std::io::{self, BufRead, Read, Write};
 
+pub(crate) use sealane::internal::read_full;
+
 pub(crate) use lines::Crlf;
 pub(crate) use scratch::Scratch;
 pub(crate) use text::as_utf8;
@@ -15,20 +17,6 @@ pub(crate) use worker::in_background;
 
 /// The size of the pieces that pass between stages: small enough to stay in a core's cache.
 pub(crate) const PIECE: usize = 64 * 1024;
-
-/// Reads until `buffer` is full or the input ends, and returns how much there is.
-pub(crate) fn read_full(input: &mut (impl Read + ?Sized), buffer: &mut [u8]) -> io::Result<usize> {
-    let mut filled = 0;
-    while filled < buffer.len() {
-        match input.read(&mut buffer[filled..]) {
-            Ok(0) => break,
-            Ok(count) => filled += count,
-            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
-            Err(error) => return Err(error),
-        }
-    }
-    Ok(filled)
-}
 
 /// As `io::copy`, with no buffer in between.
 pub(crate) fn pour(input: &mut (impl BufRead + ?Sized), output: &mut (impl Write + ?Sized)) -> io::Result<()> {

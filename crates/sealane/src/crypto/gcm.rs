@@ -6,12 +6,13 @@ use ring::aead::{AES_128_GCM, AES_256_GCM, Aad, LessSafeKey, Nonce, UnboundKey};
 pub const TAG_LEN: usize = 16;
 
 /// An expanded key. The caller must never seal twice with one `iv`.
-pub struct GcmKey(LessSafeKey);
+// Boxed, since each move of a key schedule takes time and leaves a copy that is not wiped.
+pub struct GcmKey(Box<LessSafeKey>);
 
 impl GcmKey {
     /// AES-256-GCM.
     pub fn new(key: &[u8; 32]) -> Self {
-        Self(LessSafeKey::new(UnboundKey::new(&AES_256_GCM, key).expect("32 bytes are an AES-256 key")))
+        Self(Box::new(LessSafeKey::new(UnboundKey::new(&AES_256_GCM, key).expect("32 bytes are an AES-256 key"))))
     }
 
     /// Encrypts `data` in place and returns the tag.
@@ -32,7 +33,7 @@ impl Drop for GcmKey {
         static BLANK: std::sync::LazyLock<LessSafeKey> = std::sync::LazyLock::new(|| {
             LessSafeKey::new(UnboundKey::new(&AES_128_GCM, &[0; 16]).expect("16 bytes are an AES-128 key"))
         });
-        self.0 = BLANK.clone();
-        std::hint::black_box(&self.0);
+        *self.0 = BLANK.clone();
+        std::hint::black_box(&*self.0);
     }
 }

@@ -5,7 +5,7 @@ use std::ops::{Deref, DerefMut};
 
 use super::cipher::{ChunkCipher, chunk_nonce, sealed_len};
 use super::signature::{Layout, Segment, Signer, Verifier};
-use super::source::{Source, fill};
+use super::source::{Source, read_full};
 use super::{Cipher, Error, Result};
 
 /// The plaintext of each chunk but the last, which is always shorter. So a reader never has to look ahead.
@@ -109,7 +109,7 @@ impl Batch {
 
     pub fn read_plain(&mut self, input: &mut impl Read) -> Result {
         while !self.last && !self.spare().is_empty() {
-            let count = fill(input, self.spare()).map_err(Error::Read)?;
+            let count = read_full(input, self.spare()).map_err(Error::Read)?;
             self.plain_len += count;
             self.last = count < CHUNK_LEN;
         }

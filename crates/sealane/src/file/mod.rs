@@ -41,6 +41,7 @@ pub(crate) mod shared {
     pub use super::batch::CHUNK_LEN as FILE_CHUNK_LEN;
     pub use super::cipher::{ChunkCipher, chunk_cipher, chunk_nonce, sealed_len as sealed_chunk_len};
     pub use super::recipient::preferred_key as file_recipient_key;
+    pub use super::source::read_full;
     pub use crate::crypto::cbc_blocks::CbcKey;
 }
 

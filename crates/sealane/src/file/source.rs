@@ -13,7 +13,7 @@ const SNIFF_LEN: usize = 4096;
 const TEXT_PIECE_LEN: usize = 64 * 1024;
 
 /// Reads until `buffer` is full or the input ends.
-pub(super) fn fill(input: &mut impl Read, buffer: &mut [u8]) -> io::Result<usize> {
+pub fn read_full(input: &mut (impl Read + ?Sized), buffer: &mut [u8]) -> io::Result<usize> {
     let mut filled = 0;
     while filled < buffer.len() {
         match input.read(&mut buffer[filled..]) {
@@ -73,12 +73,12 @@ impl Armor {
     fn fill(&mut self, input: &mut impl Read, buffer: &mut [u8]) -> Result<usize> {
         let mut filled = 0;
         loop {
-            filled += fill(&mut self.decoded, &mut buffer[filled..]).map_err(Error::Read)?;
+            filled += read_full(&mut self.decoded, &mut buffer[filled..]).map_err(Error::Read)?;
             if filled == buffer.len() {
                 return Ok(filled);
             }
             self.piece.resize(TEXT_PIECE_LEN, 0);
-            match fill(input, &mut self.piece).map_err(Error::Read)? {
+            match read_full(input, &mut self.piece).map_err(Error::Read)? {
                 0 => return self.decoder.finish().map(|()| filled),
                 count => self.decoded = io::Cursor::new(self.decoder.push(&self.piece[..count])?),
             }
@@ -90,11 +90,11 @@ impl<R: Read> Source<R> {
     pub fn new(inner: R) -> Result<Self> {
         let mut input = Counted { inner, offset: 0, ended: false };
         let mut start = vec![0; SNIFF_LEN];
-        let mut length = fill(&mut input, &mut start[..MAGIC.len()]).map_err(Error::Read)?;
+        let mut length = read_full(&mut input, &mut start[..MAGIC.len()]).map_err(Error::Read)?;
         if start[..length] == *MAGIC {
             return Ok(Self { input, armor: None, position: length as u64 });
         }
-        length += fill(&mut input, &mut start[length..]).map_err(Error::Read)?;
+        length += read_full(&mut input, &mut start[length..]).map_err(Error::Read)?;
         start.truncate(length);
         let mut text = Vec::new();
         armor::visible(&start, &mut text);
@@ -123,7 +123,7 @@ impl<R: Read> Source<R> {
     pub fn fill(&mut self, buffer: &mut [u8]) -> Result<usize> {
         let filled = match &mut self.armor {
             Some(armor) => armor.fill(&mut self.input, buffer),
-            None => fill(&mut self.input, buffer).map_err(Error::Read),
+            None => read_full(&mut self.input, buffer).map_err(Error::Read),
         };
         // After a failure the place is unknown, and this makes the next seek start over.
         self.position = filled.as_ref().map_or(u64::MAX, |count| self.position.saturating_add(*count as u64));

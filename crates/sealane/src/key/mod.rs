@@ -18,6 +18,7 @@ pub use load::ber::ber_to_der;
 pub use load::bundle::Bundle;
 pub use load::certificates;
 pub use load::text::decode_text;
+pub(crate) use load::text::trim;
 pub use private::{PrivateKey, RsaPadding};
 pub use public::{KeyKind, KeyUse, PublicKey};
 pub use secret::SecretKey;

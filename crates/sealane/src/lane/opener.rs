@@ -23,7 +23,7 @@ pub enum Piece {
 enum Keying {
     /// A response's key depends on its first 16 bytes.
     AwaitingSalt(Arc<LaneSecret>, Head),
-    Ready(Box<ChunkReader>),
+    Ready(ChunkReader),
 }
 
 /// Opens one message, whose head is an `H`: [`push`](Self::push) what arrives, take the `head`, then the
@@ -42,6 +42,8 @@ pub struct Opener<H> {
     /// Known once the head is.
     framing: Option<Framing>,
     finished: bool,
+    /// Whether input has come since the last `advance`.
+    has_news: bool,
     failure: Option<Refusal>,
     head: PhantomData<fn() -> H>,
 }
@@ -58,17 +60,30 @@ impl<H> Opener<H> {
     fn new(wire: Wire, keying: Keying, first_chunk: Option<Bytes>, answers_head_request: bool) -> Self {
         let decoder = Box::new(Decoder::new(first_chunk.is_some()));
         let (framing, finished, failure, head) = (None, false, None, PhantomData);
-        Self { wire, keying, first_chunk, decoder, answers_head_request, framing, finished, failure, head }
+        Self {
+            wire,
+            keying,
+            first_chunk,
+            decoder,
+            answers_head_request,
+            framing,
+            finished,
+            has_news: true,
+            failure,
+            head,
+        }
     }
 
     /// Adds sealed bytes.
     pub fn push(&mut self, sealed: Bytes) {
         self.wire.push(sealed);
+        self.has_news = true;
     }
 
     /// Says that no more will arrive.
     pub fn end(&mut self) {
         self.wire.end();
+        self.has_news = true;
     }
 
     /// The next piece of the body. Call it once the head has been taken.
@@ -97,7 +112,7 @@ impl<H> Opener<H> {
     }
 
     fn advance(&mut self) -> Result<(), Refusal> {
-        if self.failure.is_none() {
+        if std::mem::take(&mut self.has_news) && self.failure.is_none() {
             self.failure = self.decode().and_then(|()| self.check_length()).err();
             self.finished &= self.failure.is_none();
         }
@@ -107,7 +122,7 @@ impl<H> Opener<H> {
     fn decode(&mut self) -> Result<(), Refusal> {
         if let Keying::AwaitingSalt(secret, head) = &self.keying {
             let Some(salt) = self.wire.array()? else { return Ok(()) };
-            self.keying = Keying::Ready(Box::new(ChunkReader::new(&secret.response_key(head, &salt), true)));
+            self.keying = Keying::Ready(ChunkReader::new(&secret.response_key(head, &salt), true));
         }
         let Keying::Ready(chunks) = &mut self.keying else { return Ok(()) };
         if let Some(chunk) = self.first_chunk.take() {
@@ -161,7 +176,7 @@ impl<H> Opener<H> {
 }
 
 impl Opener<request::Parts> {
-    pub(super) fn for_request(wire: Wire, chunks: Box<ChunkReader>, first_chunk: Bytes) -> Self {
+    pub(super) fn for_request(wire: Wire, chunks: ChunkReader, first_chunk: Bytes) -> Self {
         Self::new(wire, Keying::Ready(chunks), Some(first_chunk), false)
     }
 

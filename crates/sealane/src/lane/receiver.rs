@@ -51,7 +51,7 @@ pub struct Arrival {
     secret: Arc<LaneSecret>,
     signer: KeyId,
     wire: Wire,
-    keyed: Option<(Head, Box<ChunkReader>)>,
+    keyed: Option<(Head, ChunkReader)>,
 }
 
 /// A request that is on time and whose first chunk is its sender's.
@@ -86,7 +86,7 @@ impl Arrival {
         let (head, mut chunks) = match self.keyed.take() {
             Some(keyed) => keyed,
             None => match self.wire.array()? {
-                Some(head) => (head, Box::new(ChunkReader::new(&self.secret.request_key(&head), false))),
+                Some(head) => (head, ChunkReader::new(&self.secret.request_key(&head), false)),
                 None => return Ok(None),
             },
         };

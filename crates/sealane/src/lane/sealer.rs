@@ -8,14 +8,13 @@ use crate::bhttp::encode;
 /// Seals one message's body. A message that is never [finished](Self::finish) is refused by its receiver.
 #[must_use = "a message is not whole until `finish` has been called"]
 pub struct Sealer {
-    /// Boxed, since a sealer is moved about and its key schedule is large.
-    chunks: Box<ChunkWriter>,
+    chunks: ChunkWriter,
     is_response: bool,
 }
 
 impl Sealer {
     pub(super) fn new(key: &[u8; 32], preamble: &[u8], inner_head: &[u8], is_response: bool) -> Self {
-        let mut chunks = Box::new(ChunkWriter::new(key, preamble));
+        let mut chunks = ChunkWriter::new(key, preamble);
         chunks.write(inner_head);
         Self { chunks, is_response }
     }

@@ -74,21 +74,24 @@ impl<H: 'static> Opening<H> {
         if !self.opener.is_finished() {
             return Ok(Body::stream(self));
         }
+        let mut frames = [self.next_frame()?, self.next_frame()?];
+        if let [only, None] = &mut frames
+            && only.as_ref().is_none_or(Frame::is_data)
+        {
+            return Ok(only.take().and_then(|frame| frame.into_data().ok()).unwrap_or_default().into());
+        }
+        self.ready.extend(frames.into_iter().flatten());
         while let Some(frame) = self.next_frame()? {
             self.ready.push_back(frame);
         }
-        match self.ready.back().map(Frame::trailers_ref) {
-            None => return Ok(Body::default()),
-            Some(None) if self.ready.len() == 1 => {
-                return Ok(self.ready.pop_back().and_then(|frame| frame.into_data().ok()).unwrap_or_default().into());
+        // hyper writes only the trailers that were announced.
+        if let Some(trailers) = self.ready.back().and_then(Frame::trailers_ref)
+            && !headers.contains_key(TRAILER)
+            && !headers.contains_key(CONTENT_LENGTH)
+        {
+            for name in trailers.keys() {
+                headers.append(TRAILER, HeaderValue::from_name(name.clone()));
             }
-            // hyper writes only the trailers that were announced.
-            Some(Some(trailers)) if !headers.contains_key(TRAILER) && !headers.contains_key(CONTENT_LENGTH) => {
-                for name in trailers.keys() {
-                    headers.append(TRAILER, HeaderValue::from_name(name.clone()));
-                }
-            }
-            Some(_) => {}
         }
         Ok(Body::stream(self))
     }
