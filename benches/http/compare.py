@@ -1,6 +1,7 @@
 """Measures the gateway, the proxy and the library beside nginx and go-jose. Sides take turns; figures are medians."""
 
 import argparse
+import os
 import time
 from collections.abc import Callable
 from functools import partial
@@ -10,6 +11,8 @@ from rig import SEALED, Json, Server, measure, nginx, pinned, redis, run, scratc
 
 # The server under test has one core to itself; the load, the API and Redis share another.
 ALONE, OTHERS = pinned(0), pinned(1)
+# A build from scripts/build-tuned, to be measured beside the usual one.
+TUNED = os.path.abspath(os.environ["TUNED_BIN"]) if os.environ.get("TUNED_BIN") else None
 
 
 def take_turns(sides: dict[str, Callable[[], Json]], rounds: int) -> dict[str, Json]:
@@ -32,22 +35,27 @@ def load(server: Server, options: str, seconds: float) -> Json:
     return {"cpu": cpu, "rate": whole["right"] / whole["seconds"]}
 
 
-def gateway(api: Server, options: str = "--peers peers", core: str = ALONE) -> Server:
-    return Server(f"{core} sealane gateway --listen PORT --threads 1 --upstream {api.url} --key api.key {options}")
+def gateway(api: Server, options: str = "--peers peers", binary: str = "sealane") -> Server:
+    return Server(f"{ALONE} {binary} gateway --listen PORT --threads 1 --upstream {api.url} --key api.key {options}")
+
+
+def proxy(binary: str = "sealane") -> Server:
+    """Its API opens requests itself, since with a gateway on their core too the others could not keep it busy."""
+    api = Server(f"{OTHERS} sealane-load api --port PORT --key api.key --from shop.pub --store store-PORT")
+    return Server(f"{ALONE} {binary} proxy --listen PORT --threads 1 --upstream {api.url} {SEALED}")
 
 
 def cpu(api: Server, rounds: int, seconds: float) -> None:
-    proxy = Server(
-        f"{ALONE} sealane proxy --listen PORT --threads 1 --upstream {gateway(api, core=OTHERS).url} {SEALED}"
-    )
     with_redis = gateway(api, f"--peers peers --replay-store redis://127.0.0.1:{redis(OTHERS).port}")
     servers = {
         "nginx, plain": (nginx([api], prefix=ALONE), ""),
         "nginx, ending TLS 1.3": (nginx([api], tls=True, prefix=ALONE), "--ca tls.pem"),
         "gateway": (gateway(api), SEALED),
         "gateway, Redis store": (with_redis, SEALED),
-        "proxy": (proxy, ""),
+        "proxy": (proxy(), ""),
     }
+    if TUNED:
+        servers |= {"gateway, tuned": (gateway(api, binary=TUNED), SEALED), "proxy, tuned": (proxy(TUNED), "")}
     sides: dict[str, Callable[[], Json]] = {
         name: partial(load, server, options, seconds) for name, (server, options) in servers.items()
     }
