@@ -82,7 +82,8 @@ def running(command: list[str], log: Path, is_ready: Callable[[], bool]) -> Iter
 def proxy(state: Path, port: int, profile: str) -> Iterator[list[int]]:
     url = json.loads((state / "client/server.json").read_text())["url"]
     options = f"""proxy --listen {port} --profile {profile} --key device.key --to client/gateway.pub --service payments
-        --upstream {url} --upstream-ca client/ca.pem --state-dir proxy {"--anonymous" if profile == "lane" else ""}"""
+        --upstream {url} --upstream-ca client/ca.pem --upstream-http1 --state-dir proxy
+        {"--anonymous" if profile == "lane" else ""}"""
     with running([SEALANE, *options.split()], state / "proxy.log", lambda: listens(port)) as pid:
         yield [pid]
 
