@@ -29,6 +29,11 @@ install_needed() {
     ((${#missing[@]} == 0)) || exit 1
 }
 
+# The benchmarks' one release build: each other choice of packages has other features, and would be built anew.
+build_release() {
+    cargo build --locked --release -p sealane-cli -p sealane-load
+}
+
 # node_modules FOLDER: installs the packages that its lock file names, unless they are there.
 node_modules() {
     if ! cmp -s "$1/package-lock.json" "$1/node_modules/.installed"; then

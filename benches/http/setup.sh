@@ -4,5 +4,5 @@ cd "$(dirname "$0")/../.."
 . scripts/tools.sh
 need nginx:nginx-light redis-server:redis-server openssl:openssl python3:python3 setpriv:util-linux "$@"
 install_needed
-cargo build --locked --release -p sealane-cli -p sealane-load
+build_release
 PATH="$PWD/target/release:$PWD/target/peers:$PATH"

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import drill
 import measure
-from sides import BASELINES, BUILT, SEALED, make_template
+from sides import BASELINES, BUILT, SEALED, TUNED, make_template
 
 
 def at_least(least: int) -> Callable[[str], int]:
@@ -30,7 +30,8 @@ def parse() -> argparse.Namespace:
         one = parts.add_parser(
             name, help=about, description=about, formatter_class=argparse.ArgumentDefaultsHelpFormatter
         )
-        one.add_argument("--sides", nargs="+", choices=BASELINES + SEALED, default=sides, help="what to run")
+        choices = [*BASELINES, *SEALED, "tuned"]
+        one.add_argument("--sides", nargs="+", choices=choices, default=sides, help="what to run")
         one.add_argument("--threads", type=at_least(1), default=1, help="of each Sealane process; nginx's workers")
         return one
 
@@ -53,6 +54,8 @@ def parse() -> argparse.Namespace:
     options = parser.parse_args()
     if options.part == "series" and min(options.transactions) < options.users:
         parser.error("there must be at least one transaction for each user")
+    if "tuned" in options.sides and not TUNED.exists():
+        parser.error("for the side `tuned`, run scripts/build-tuned first")
     options.sides = list(dict.fromkeys(options.sides))
     return options
 

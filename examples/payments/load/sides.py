@@ -21,6 +21,8 @@ BUILT = HERE.parents[2] / "target/payments"
 SEALANE = os.environ["SEALANE_BIN"]
 TIED_TO_PARENT = ["setpriv", "--pdeathsig", "TERM"]
 SEALED, BASELINES = ["lane", "ecies"], ["plain", "tls"]
+# The side `tuned` is `lane` with the binary of scripts/build-tuned.
+TUNED = BUILT.parent / "tuned/sealane"
 OPENING_BALANCE = 10_000_000
 
 
@@ -79,12 +81,12 @@ def running(command: list[str], log: Path, is_ready: Callable[[], bool]) -> Iter
 
 
 @contextmanager
-def proxy(state: Path, port: int, profile: str) -> Iterator[list[int]]:
+def proxy(state: Path, port: int, profile: str, binary: str) -> Iterator[list[int]]:
     url = json.loads((state / "client/server.json").read_text())["url"]
     options = f"""proxy --listen {port} --profile {profile} --key device.key --to client/gateway.pub --service payments
         --upstream {url} --upstream-ca client/ca.pem --upstream-http1 --state-dir proxy
         {"--anonymous" if profile == "lane" else ""}"""
-    with running([SEALANE, *options.split()], state / "proxy.log", lambda: listens(port)) as pid:
+    with running([binary, *options.split()], state / "proxy.log", lambda: listens(port)) as pid:
         yield [pid]
 
 
@@ -133,11 +135,13 @@ def serving(name: str, state: Path) -> Iterator[Side]:
     """A baseline runs `server/up` too, so that its services cannot differ. Its gateway and worker sit idle."""
     with ExitStack() as stack:
         profile = name if name in SEALED else "lane"
-        up = [str(HERE.parent / "server/up"), "--state", ".", "--profile", profile, "--port", "0"]
+        binary = str(TUNED) if name == "tuned" else SEALANE
+        up = ["env", f"SEALANE_BIN={binary}", str(HERE.parent / "server/up")]
+        up += ["--state", ".", "--profile", profile, "--port", "0"]
         stack.enter_context(running(up, state / "up.log", (state / "client/server.json").exists))
         side = Side(state, free_port(), {})
-        if name in SEALED:
-            first, second = stack.enter_context(proxy(state, side.port, profile)), [side.pid_of("gateway")]
+        if name not in BASELINES:
+            first, second = stack.enter_context(proxy(state, side.port, profile, binary)), [side.pid_of("gateway")]
             side.pids["worker"] = [side.pid_of("worker")]
         else:
             first, second = two_nginx_hops(stack, state, side.port, tls=name == "tls")
