@@ -139,9 +139,6 @@ impl Body {
         if self.size_hint().lower() > limit as u64 {
             return Err(too_large());
         }
-        if let Kind::Whole(bytes) | Kind::Arrived(bytes) = self.0 {
-            return Ok((bytes, None));
-        }
         // One piece, the usual case, is not copied.
         let (mut first, mut joined, mut trailers) = (Bytes::new(), Vec::new(), None);
         while !self.is_end_stream() {

@@ -11,10 +11,8 @@ use std::sync::Arc;
 use std::task::Poll;
 
 use arc_swap::ArcSwap;
-use bytes::Bytes;
 use http::header::HeaderValue;
 use http::{Method, Request, Response};
-use sealane::internal::base64;
 use sealane::{Code, Refusal, Sender};
 
 use self::destination::{Destination, ToUpstream};
@@ -197,8 +195,7 @@ fn identify(request: &mut Request<Body>, sender: &Sender) {
         request.headers_mut().insert(SENDER, HeaderValue::from_bytes(name.as_bytes()).expect("names are checked"));
     }
     if let Some(key) = sender.key() {
-        let id = Bytes::from(base64::encode_url(key.as_bytes()));
-        request.headers_mut().insert(SENDER_KEY, HeaderValue::from_maybe_shared(id).expect("base64url is a value"));
+        request.headers_mut().insert(SENDER_KEY, key.to_string().try_into().expect("base64url is a header value"));
     }
 }
 

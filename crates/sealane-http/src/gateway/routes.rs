@@ -121,8 +121,8 @@ mod tests {
             ["/a/b", "/B", "/a", "/%62/a", ""].map(|prefix| Route { prefix: prefix.into(), ..Route::default() });
         let routes = Routes::new(routes.into());
         let pieces = ["/", "a", "b", "B", "%61", "%2f", ";", "\\"];
-        for number in 0..pieces.len().pow(5) {
-            for length in 1..=5 {
+        for length in 1..=5 {
+            for number in 0..pieces.len().pow(length) {
                 let piece = |place| pieces[number / pieces.len().pow(place) % pieces.len()];
                 let path = format!("/{}", (0..length).map(piece).collect::<String>());
                 let exact = routes.0.iter().position(|(route, _)| strip_path(&path, &route.prefix).is_some());

@@ -130,7 +130,7 @@ impl Decoder {
                 _ => return Err(Refusal::malformed("the inner message is not Binary HTTP of the expected direction")),
             },
             State::RequestControl if self.string_count < 4 => {
-                self.strings[self.string_count] = wait!(self.string(Input::exactly)?);
+                self.strings[self.string_count] = wait!(self.string()?);
                 self.string_count += 1;
                 State::RequestControl
             }
@@ -157,15 +157,16 @@ impl Decoder {
                 }
                 self.end(section)
             }
-            State::Name(section) => match wait!(self.string(|input, length| input.look_at(length, field_name))?) {
-                None if !self.known_length => self.end(section),
+            State::Name(section) => match wait!(self.string()?) {
+                name if name.is_empty() && !self.known_length => self.end(section),
                 name => {
-                    self.name = Some(name.flatten().ok_or(Refusal::malformed("a field's name is not a token"))?);
+                    let name = HeaderName::from_bytes(&name).ok().filter(|name| !name.as_str().contains('"'));
+                    self.name = Some(name.ok_or(Refusal::malformed("a field's name is not a token"))?);
                     State::Value(section)
                 }
             },
             State::Value(section) => {
-                let value = HeaderValue::from_maybe_shared(wait!(self.string(Input::exactly)?))
+                let value = HeaderValue::from_maybe_shared(wait!(self.string()?))
                     .map_err(|_| Refusal::malformed("a field's value holds a control character"))?;
                 let name = self.name.take().expect("a name comes before each value");
                 if self.fields.len() == MAX_FIELDS || self.fields.try_append(name, value).is_err() {
@@ -231,7 +232,7 @@ impl Decoder {
         Some(self.input.consumed() + length).filter(|end| *end <= self.limit).ok_or_else(head_too_large)
     }
 
-    fn string<T>(&mut self, read: impl FnOnce(&mut Input, usize) -> Option<T>) -> Result<Option<T>, Refusal> {
+    fn string(&mut self) -> Result<Option<Bytes>, Refusal> {
         let length = match self.string_length {
             Some(length) => length,
             None => {
@@ -240,15 +241,10 @@ impl Decoder {
                 length as usize
             }
         };
-        let string = read(&mut self.input, length);
+        let string = self.input.exactly(length);
         self.string_length = string.is_none().then_some(length);
         Ok(string)
     }
-}
-
-/// None for an empty name, and `Some(None)` for one that is not a token.
-fn field_name(bytes: &[u8]) -> Option<Option<HeaderName>> {
-    (!bytes.is_empty()).then(|| HeaderName::from_bytes(bytes).ok().filter(|_| !bytes.contains(&b'"')))
 }
 
 fn request_control([method, scheme, authority, target]: [Bytes; 4]) -> Result<Control, Refusal> {

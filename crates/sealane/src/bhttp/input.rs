@@ -38,27 +38,22 @@ impl Input {
         Some(item)
     }
 
-    /// As `exactly`, for bytes that are only looked at. That spares counting a reference to their buffer.
-    pub(super) fn look_at<T>(&mut self, length: usize, read: impl FnOnce(&[u8]) -> T) -> Option<T> {
-        if !self.partial.is_empty() || self.piece.len() < length {
-            return self.exactly(length).map(|bytes| read(&bytes));
-        }
-        let item = read(&self.piece[..length]);
-        self.piece.advance(length);
-        self.consumed += length as u64;
-        Some(item)
-    }
-
     /// At least one byte and at most `limit`.
     pub(super) fn up_to(&mut self, limit: u64) -> Option<Bytes> {
         let length = self.piece.len().min(limit.try_into().unwrap_or(usize::MAX));
         if length == 0 { None } else { self.exactly(length) }
     }
 
-    #[inline]
     pub(super) fn varint(&mut self) -> Option<u64> {
         let first = *self.partial.first().or(self.piece.first())?;
         let value = |bytes: &[u8]| bytes[1..].iter().fold(u64::from(first & 0x3f), |sum, b| sum << 8 | u64::from(*b));
-        self.look_at(1 << (first >> 6), value)
+        let length = 1 << (first >> 6);
+        if self.partial.is_empty() && self.piece.len() >= length {
+            let value = value(&self.piece[..length]);
+            self.piece.advance(length);
+            self.consumed += length as u64;
+            return Some(value);
+        }
+        self.exactly(length).map(|bytes| value(&bytes))
     }
 }

@@ -106,31 +106,23 @@ impl LaneServer {
                 "a sealed request is a POST; a redirect on the way may have changed it",
             ));
         }
-        let (text, mut now) = (bearer_token(&outer.head.headers)?, SystemTime::now());
+        let (text, now) = (bearer_token(&outer.head.headers)?, SystemTime::now());
         let cached = self.lanes.get(text);
         let lane = match cached.filter(|lane| lane.is_valid(&trust.keys.identity, &trust.peers, &trust.policy, now)) {
             Some(lane) => lane,
-            None => {
-                let accepted = Box::pin(self.accept(text, trust, now)).await?;
-                now = SystemTime::now();
-                accepted
-            }
+            None => Box::pin(self.accept(text, trust, now)).await?,
         };
         // The headers share the connection's read buffer, which can be reused once they are gone.
         outer.head.headers.clear();
         let (mut sealed, mut arrival) = (std::mem::take(&mut outer.body), lane.arrival());
         let request = loop {
-            let may_wait = sealed.whole().is_none();
             let (bytes, is_last) = poll_fn(|cx| poll_sealed(&mut sealed, cx)).await?;
-            if may_wait {
-                now = SystemTime::now();
-            }
             arrival.push(bytes);
             if is_last {
                 arrival.end();
                 sealed = Body::default();
             }
-            if let Some(request) = arrival.authenticate(&trust.policy, now)? {
+            if let Some(request) = arrival.authenticate(&trust.policy, SystemTime::now())? {
                 break request;
             }
         };
